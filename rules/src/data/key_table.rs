@@ -1,0 +1,216 @@
+//! The hash table behind lookups, merging and `state`. It works on many keys at once, so that their cache misses
+//! overlap.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
+use crate::value::{Cell, Heap};
+
+/// The entry number of a key that is not there.
+pub const MISSING: u32 = u32::MAX;
+
+/// A column of cells, or one cell that stands for every row.
+#[derive(Clone, Copy)]
+pub struct Lane<'a> {
+    cells: &'a [Cell],
+    mask: usize,
+}
+
+impl<'a> Lane<'a> {
+    pub fn column(cells: &'a [Cell]) -> Lane<'a> {
+        Lane { cells, mask: usize::MAX }
+    }
+
+    pub fn constant(cell: &'a Cell) -> Lane<'a> {
+        Lane { cells: std::slice::from_ref(cell), mask: 0 }
+    }
+
+    #[inline]
+    pub fn at(&self, row: u32) -> Cell {
+        self.cells[row as usize & self.mask]
+    }
+}
+
+/// Numbers its keys from 0 as they arrive. Each entry is its key and then a payload of cells.
+#[derive(Debug)]
+pub struct KeyTable {
+    key_width: usize,
+    /// What a new entry holds after its key.
+    payload: Vec<Cell>,
+    entries: Vec<Cell>,
+    count: usize,
+    /// Open addressing. A bucket holds the high half of a hash, then its entry's number plus one.
+    buckets: Vec<u64>,
+    pub heap: Heap,
+    heap_in_use: usize,
+}
+
+/// How many rows ahead memory is fetched.
+const AHEAD: usize = 16;
+
+impl KeyTable {
+    pub fn new(key_width: usize, payload: Vec<Cell>) -> KeyTable {
+        let (entries, buckets, heap) = (Vec::new(), vec![0; 16], Heap::default());
+        KeyTable { key_width, payload, entries, count: 0, buckets, heap, heap_in_use: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    #[inline]
+    fn stride(&self) -> usize {
+        self.key_width + self.payload.len()
+    }
+
+    /// A cell of an entry, counting from its key's first.
+    #[inline]
+    pub fn cell(&self, entry: u32, column: usize) -> Cell {
+        self.entries[entry as usize * self.stride() + column]
+    }
+
+    #[inline]
+    pub fn cell_mut(&mut self, entry: u32, column: usize) -> &mut Cell {
+        let stride = self.stride();
+        &mut self.entries[entry as usize * stride + column]
+    }
+
+    /// Puts a cell of another heap in an entry's payload.
+    pub fn set(&mut self, entry: u32, column: usize, cell: Cell, from: &Heap) {
+        if !self.heap.equal(self.cell(entry, column), from, cell) {
+            *self.cell_mut(entry, column) = self.heap.adopt(cell, from);
+        }
+    }
+
+    /// Frees the texts that `set` has replaced, once there may be enough of them to pay for the walk.
+    pub fn drop_unused_texts(&mut self) {
+        if self.heap.len() > 2 * self.heap_in_use + size_of_val(&self.entries[..]) {
+            let old = std::mem::take(&mut self.heap);
+            self.entries.iter_mut().for_each(|cell| *cell = self.heap.adopt(*cell, &old));
+            self.heap_in_use = self.heap.len();
+        }
+    }
+
+    /// The hash of each row's key, into `hashes`.
+    pub fn hash(keys: &[Lane], heap: &Heap, rows: &[u32], hashes: &mut Vec<u32>) {
+        hashes.clear();
+        hashes.resize(rows.len(), 0);
+        for key in keys {
+            for (hash, &row) in hashes.iter_mut().zip(rows) {
+                *hash = mix(*hash, key.at(row), heap);
+            }
+        }
+    }
+
+    /// The entry of each row's key, or [`MISSING`], into `found`.
+    pub fn find(&self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
+        KeyTable::hash(keys, heap, rows, found);
+        for (index, &row) in rows.iter().enumerate() {
+            self.fetch_ahead(found, index);
+            found[index] = self.search(found[index], keys, heap, row).unwrap_or(MISSING);
+        }
+    }
+
+    /// The entry of each row's key, which is added if it is new, into `found`.
+    pub fn insert(&mut self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
+        self.make_room(rows.len());
+        KeyTable::hash(keys, heap, rows, found);
+        for (index, &row) in rows.iter().enumerate() {
+            self.fetch_ahead(found, index);
+            let hash = found[index];
+            found[index] = self.search(hash, keys, heap, row).unwrap_or_else(|bucket| {
+                self.entries.extend(keys.iter().map(|key| self.heap.adopt(key.at(row), heap)));
+                self.entries.extend_from_slice(&self.payload);
+                self.count += 1;
+                self.buckets[bucket] = u64::from(hash) << 32 | self.count as u64;
+                self.count as u32 - 1
+            });
+        }
+    }
+
+    /// The key's entry, or else the free bucket where it belongs.
+    #[inline]
+    fn search(&self, hash: u32, keys: &[Lane], heap: &Heap, row: u32) -> Result<u32, usize> {
+        let mut index = self.home(hash);
+        loop {
+            let bucket = self.buckets[index];
+            if bucket == 0 {
+                return Err(index);
+            }
+            if (bucket >> 32) as u32 == hash {
+                let entry = bucket as u32 - 1;
+                let stored = &self.entries[entry as usize * self.stride()..][..keys.len()];
+                if stored.iter().zip(keys).all(|(&cell, key)| self.heap.equal(cell, heap, key.at(row))) {
+                    return Ok(entry);
+                }
+            }
+            index = (index + 1) & (self.buckets.len() - 1);
+        }
+    }
+
+    /// Taken from the hash's high bits, so that growing walks both tables from front to back.
+    #[inline]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
+    }
+
+    /// Asks for the bucket of a row far ahead, and for the likely entry of a nearer row, whose bucket has come by now.
+    #[inline]
+    fn fetch_ahead(&self, hashes: &[u32], index: usize) {
+        if let Some(&hash) = hashes.get(index + 2 * AHEAD) {
+            prefetch(&self.buckets, self.home(hash));
+        }
+        if let Some(&hash) = hashes.get(index + AHEAD) {
+            let home = self.home(hash);
+            let (first, second) = (self.buckets[home], self.buckets[(home + 1) & (self.buckets.len() - 1)]);
+            let bucket = if (first >> 32) as u32 == hash { first } else { second };
+            let end = bucket as u32 as usize * self.stride();
+            prefetch(&self.entries, end.wrapping_sub(self.stride()));
+            prefetch(&self.entries, end.wrapping_sub(1));
+        }
+    }
+
+    fn make_room(&mut self, more: usize) {
+        let needed = (self.count + more) * 2;
+        if needed <= self.buckets.len() {
+            return;
+        }
+        let old = std::mem::replace(&mut self.buckets, vec![0; needed.next_power_of_two()]);
+        for bucket in old.into_iter().filter(|&bucket| bucket != 0) {
+            let mut index = self.home((bucket >> 32) as u32);
+            while self.buckets[index] != 0 {
+                index = (index + 1) & (self.buckets.len() - 1);
+            }
+            self.buckets[index] = bucket;
+        }
+    }
+}
+
+#[inline]
+pub(super) fn mix(hash: u32, cell: Cell, heap: &Heap) -> u32 {
+    let bits =
+        if cell.is_long() { FixedState::default().hash_one(heap.bytes(&cell)).into() } else { cell.get() as u128 };
+    let low = bits as u64 ^ 0x243f_6a88_85a3_08d3;
+    let high = (bits >> 64) as u64 ^ u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x1319_8a2e_0370_7345;
+    let product = u128::from(low) * u128::from(high);
+    (((product >> 64) as u64 ^ product as u64).wrapping_mul(0xa409_3822_299f_31d1) >> 32) as u32
+}
+
+/// A hint to bring this element into the cache. The index may lie outside the slice.
+#[inline]
+#[allow(unsafe_code)]
+pub(super) fn prefetch<T>(slice: &[T], index: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address, and every x86-64 processor has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(slice.as_ptr().wrapping_add(index).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (slice, index);
+}

@@ -1,0 +1,135 @@
+//! A column at rest, in as few bytes as its values need. Small columns stay in the cache, and a load's results in
+//! memory.
+
+use std::ops::Range;
+
+use super::key_table::prefetch;
+use crate::value::{Cell, Heap};
+
+#[derive(Debug)]
+pub struct Packed {
+    codes: Codes,
+    meaning: Meaning,
+    /// Holds the long texts among the cells.
+    pub heap: Heap,
+}
+
+#[derive(Debug)]
+enum Codes {
+    /// Each row is its own code.
+    Rows,
+    Bytes(Vec<u8>),
+    Shorts(Vec<u16>),
+    Words(Vec<u32>),
+    Longs(Vec<u64>),
+}
+
+#[derive(Debug)]
+enum Meaning {
+    /// A code counts up from this number. Codes 0 and 1 are NULL and unset.
+    Offset(i128),
+    /// A code is a place among these cells.
+    Dictionary(Vec<Cell>),
+}
+
+const MARKERS: u64 = 2;
+
+macro_rules! with_codes {
+    ($packed:expr, $codes:ident => $packed_rows:expr, _ => $own_rows:expr) => {
+        match &$packed.codes {
+            Codes::Bytes($codes) => $packed_rows,
+            Codes::Shorts($codes) => $packed_rows,
+            Codes::Words($codes) => $packed_rows,
+            Codes::Longs($codes) => $packed_rows,
+            Codes::Rows => $own_rows,
+        }
+    };
+}
+
+impl Packed {
+    pub fn new(cells: &[Cell], from: &Heap, is_text: bool) -> Packed {
+        if is_text { Packed::texts(cells, from) } else { Packed::numbers(cells) }
+    }
+
+    fn numbers(cells: &[Cell]) -> Packed {
+        let known = cells.iter().filter(|cell| !cell.is_null()).map(|cell| cell.get());
+        let (least, most) = known.fold((i128::MAX, i128::MIN), |(least, most), it| (least.min(it), most.max(it)));
+        let (least, range) = if least > most { (0, 0) } else { (least, most.abs_diff(least)) };
+        let Ok(largest) = u64::try_from(range + u128::from(MARKERS)) else {
+            return Packed { codes: Codes::Rows, meaning: Meaning::Dictionary(cells.to_vec()), heap: Heap::default() };
+        };
+        let base = least - i128::from(MARKERS);
+        let codes =
+            cells.iter().map(|cell| if cell.is_null() { cell.get() as u64 } else { (cell.get() - base) as u64 });
+        Packed { codes: Codes::new(codes, largest), meaning: Meaning::Offset(base), heap: Heap::default() }
+    }
+
+    /// Remembers recent texts in a small cache. That finds nearly all repeats where there are few distinct texts, and
+    /// costs little where there are many.
+    fn texts(cells: &[Cell], from: &Heap) -> Packed {
+        const CACHE_BITS: u32 = 12;
+        let (mut heap, mut dictionary) = (Heap::default(), vec![Cell::NULL]);
+        let mut recent = vec![0_u32; cells.len().next_power_of_two().clamp(2, 1 << CACHE_BITS)];
+        let mask = recent.len() - 1;
+        let mut codes = Vec::with_capacity(cells.len());
+        for &cell in cells {
+            let place = super::key_table::mix(0, cell, from) as usize & mask;
+            let known =
+                [place, place ^ 1].into_iter().find(|&at| heap.equal(dictionary[recent[at] as usize], from, cell));
+            codes.push(known.map(|at| recent[at]).unwrap_or_else(|| {
+                recent[place ^ 1] = recent[place];
+                recent[place] = dictionary.len() as u32;
+                dictionary.push(heap.adopt(cell, from));
+                recent[place]
+            }));
+        }
+        dictionary.shrink_to_fit();
+        let codes = Codes::new(codes.into_iter().map(u64::from), dictionary.len() as u64 - 1);
+        Packed { codes, meaning: Meaning::Dictionary(dictionary), heap }
+    }
+
+    #[inline]
+    fn decode(&self, code: u64) -> Cell {
+        match &self.meaning {
+            Meaning::Offset(base) => Cell::new(if code < MARKERS { i128::MIN } else { *base } + i128::from(code)),
+            Meaning::Dictionary(cells) => cells[code as usize],
+        }
+    }
+
+    /// A cell that belongs to this column's heap.
+    #[inline]
+    #[allow(clippy::useless_conversion, reason = "one of the widths is already 64 bits")]
+    pub fn get(&self, row: usize) -> Cell {
+        self.decode(with_codes!(self, codes => codes[row].into(), _ => row as u64))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        with_codes!(self, codes => prefetch(codes, row), _ => ());
+    }
+
+    /// Appends these rows to a column whose heap is `heap`.
+    #[allow(clippy::useless_conversion, reason = "one of the widths is already 64 bits")]
+    pub fn unpack(&self, rows: Range<usize>, out: &mut Vec<Cell>, heap: &mut Heap) {
+        let start = out.len();
+        with_codes!(
+            self,
+            codes => out.extend(codes[rows].iter().map(|&code| self.decode(code.into()))),
+            _ => out.extend(rows.map(|row| self.decode(row as u64)))
+        );
+        if !self.heap.is_empty() {
+            out[start..].iter_mut().for_each(|cell| *cell = heap.adopt(*cell, &self.heap));
+        }
+    }
+}
+
+impl Codes {
+    fn new(codes: impl Iterator<Item = u64>, largest: u64) -> Codes {
+        match largest {
+            ..=0xff => Codes::Bytes(codes.map(|code| code as u8).collect()),
+            0x100..=0xffff => Codes::Shorts(codes.map(|code| code as u16).collect()),
+            0x1_0000..=0xffff_ffff => Codes::Words(codes.map(|code| code as u32).collect()),
+            _ => Codes::Longs(codes.collect()),
+        }
+    }
+}

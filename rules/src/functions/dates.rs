@@ -1,0 +1,156 @@
+//! Functions on dates and calendar periods.
+
+use super::Body::{Built, Plain};
+use super::{Call, Fault, Function, Kernel};
+use crate::check::{Checker, Site};
+use crate::program::Given;
+use crate::value::{Cell, Grain, Type, calendar};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function {
+        signatures: &["TODAY() -> date"],
+        summary: "The date in UTC when the run began, or what `--today` says.",
+        examples: &[("TODAY() > DATE '2020-01-01'", "true")],
+        body: Built(|checker, site| Ok(checker.given(Given::Today, Type::Date, site.span))),
+    },
+    Function {
+        signatures: &["NOW() -> timestamp"],
+        summary: "The time in UTC when the run began, or the midnight that starts `--today`.",
+        examples: &[("CAST(NOW() AS date) = TODAY()", "true")],
+        body: Built(|checker, site| Ok(checker.given(Given::Now, Type::Timestamp, site.span))),
+    },
+    Function {
+        signatures: &["MAKE_DATE(year: integer, month: integer, day: integer) -> date"],
+        summary: "The date with these parts.",
+        examples: &[("MAKE_DATE(2024, 2, 29)", "2024-02-29"), ("MAKE_DATE(2023, 2, 29)", "ERROR")],
+        body: Plain(|call| {
+            let [year, month, day] = [0, 1, 2].map(|place| call.integer(place));
+            let date = calendar::from_parts(year, month, day);
+            Ok(date.ok_or_else(|| format!("the calendar has no day {year:04}-{month:02}-{day:02}"))?.into())
+        }),
+    },
+    Function {
+        signatures: &["ADD_TO_DATE(date: date, days: integer) -> date"],
+        summary: "Moves by days, as `date + days`.",
+        examples: &[("ADD_TO_DATE('2024-02-28', 2)", "2024-03-01")],
+        body: Plain(|call| in_calendar(call.integer(0).checked_add(call.integer(1)).and_then(calendar::checked_day))),
+    },
+    Function {
+        signatures: &["ADD_MONTHS(date: date, months: integer) -> date"],
+        summary: "Moves by months, to the month's last day where it has no such day.",
+        examples: &[("ADD_MONTHS('2024-01-31', 1)", "2024-02-29")],
+        body: Plain(|call| in_calendar(calendar::add_months(call.integer(0), call.integer(1)))),
+    },
+    Function {
+        signatures: &["DATE_DIFF(from: date, to: date) -> integer"],
+        summary: "The days from the first date to the second.",
+        examples: &[("DATE_DIFF('2024-02-01', '2024-03-01')", "29")],
+        body: Plain(|call| Ok((call.integer(1) - call.integer(0)).into())),
+    },
+    Function {
+        signatures: &["DATE_YEAR(date: date) -> calyear"],
+        summary: "The date's year.",
+        examples: &[("DATE_YEAR('2024-03-14')", "2024")],
+        body: Plain(|call| Ok(Grain::Year.containing(call.integer(0)).into())),
+    },
+    Function {
+        signatures: &["DATE_QUARTER(date: date) -> calquarter"],
+        summary: "The date's quarter, with its year.",
+        examples: &[("DATE_QUARTER('2024-04-01')", "20242")],
+        body: Plain(|call| Ok(Grain::Quarter.containing(call.integer(0)).into())),
+    },
+    Function {
+        signatures: &["DATE_MONTH(date: date) -> calmonth"],
+        summary: "The date's month, with its year.",
+        examples: &[("DATE_MONTH('2024-12-14') + 1", "202501")],
+        body: Plain(|call| Ok(Grain::Month.containing(call.integer(0)).into())),
+    },
+    Function {
+        signatures: &["DATE_WEEK(date: date) -> calweek"],
+        summary: "The date's ISO week, with the year that the week belongs to.",
+        examples: &[("DATE_WEEK('2024-12-30')", "202501")],
+        body: Plain(|call| Ok(Grain::Week.containing(call.integer(0)).into())),
+    },
+    Function {
+        signatures: &["DATE_HALFYEAR(date: date) -> integer"],
+        summary: "1 or 2.",
+        examples: &[("DATE_HALFYEAR('2024-07-01')", "2")],
+        body: Plain(|call| Ok(((month(call) + 5) / 6).into())),
+    },
+    Function {
+        signatures: &["DATE_QUARTER1(date: date) -> integer"],
+        summary: "The quarter's number, from 1 to 4.",
+        examples: &[("DATE_QUARTER1('2024-12-31')", "4")],
+        body: Plain(|call| Ok(((month(call) + 2) / 3).into())),
+    },
+    Function {
+        signatures: &["DATE_MONTH2(date: date) -> integer"],
+        summary: "The month's number, from 1 to 12.",
+        examples: &[("DATE_MONTH2('2024-03-14')", "3")],
+        body: Plain(|call| Ok(month(call).into())),
+    },
+    Function {
+        signatures: &["DATE_DAY(date: date) -> integer"],
+        summary: "The day of the month.",
+        examples: &[("DATE_DAY('2024-03-14')", "14")],
+        body: Plain(|call| Ok(calendar::parts(call.integer(0)).2.into())),
+    },
+    Function {
+        signatures: &["DATE_WEEKDAY1(date: date) -> integer"],
+        summary: "The day of the week, from 1 for Monday to 7.",
+        examples: &[("DATE_WEEKDAY1('2024-03-17')", "7")],
+        body: Plain(|call| Ok(calendar::weekday(call.integer(0)).into())),
+    },
+    Function {
+        signatures: &["MONTH_YEAR(month: calmonth) -> calyear"],
+        summary: "The month's year.",
+        examples: &[("MONTH_YEAR(202403)", "2024")],
+        body: Plain(|call| Ok(Grain::Month.split(call.integer(0)).0.into())),
+    },
+    Function {
+        signatures: &["MONTH_QUARTER(month: calmonth) -> calquarter"],
+        summary: "The month's quarter.",
+        examples: &[("MONTH_QUARTER(202404)", "20242")],
+        body: Plain(|call| Ok(Grain::Quarter.containing(Grain::Month.first_day(call.integer(0))).into())),
+    },
+    Function {
+        signatures: &["QUARTER_YEAR(quarter: calquarter) -> calyear"],
+        summary: "The quarter's year.",
+        examples: &[("QUARTER_YEAR(20244)", "2024")],
+        body: Plain(|call| Ok(Grain::Quarter.split(call.integer(0)).0.into())),
+    },
+    Function {
+        signatures: &[
+            "FIRST_DAY(period: period) -> date",
+            "WEEK_FIRST_DAY(period: period) -> date",
+            "WEEK_FIRST_DAY(period: calweek) -> date",
+        ],
+        summary: "The first day of a week, month, quarter or year.",
+        examples: &[("FIRST_DAY(DATE_QUARTER('2024-05-17'))", "2024-04-01"), ("WEEK_FIRST_DAY(202501)", "2024-12-30")],
+        body: Built(|checker, site| edge(checker, site, Grain::first_day)),
+    },
+    Function {
+        signatures: &["LAST_DAY(period: period) -> date"],
+        summary: "The last day of a week, month, quarter or year.",
+        examples: &[("LAST_DAY(DATE_MONTH('2024-02-10'))", "2024-02-29")],
+        body: Built(|checker, site| edge(checker, site, Grain::last_day)),
+    },
+];
+
+fn month(call: &Call) -> i64 {
+    calendar::parts(call.integer(0)).1
+}
+
+pub(super) fn in_calendar(result: Option<i64>) -> Result<Cell, Fault> {
+    Ok(result.ok_or("the result lies outside the years 1 to 9999")?.into())
+}
+
+fn edge(checker: &mut Checker, site: Site, day: fn(Grain, i64) -> i64) -> super::Built {
+    let grain = if let Type::Period(grain) = site.arguments[0].ty { grain } else { Grain::Year };
+    Ok(checker.kernel(
+        Kernel::new(move |call| Ok(day(grain, call.integer(0)).into())),
+        site.arguments,
+        Type::Date,
+        site.span,
+    ))
+}

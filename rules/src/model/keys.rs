@@ -1,0 +1,179 @@
+//! Every key of the project file, declared once. Reading, the suggestions and the JSON Schema all come from here.
+
+#[derive(Clone, Copy)]
+pub(super) enum Shape {
+    Text,
+    Boolean,
+    /// A whole number from the first to the second.
+    Count(u64, u64),
+    /// A text, number, boolean or date.
+    Constant,
+    OneOf(&'static [&'static str]),
+    Texts,
+    Table(&'static [Key]),
+    /// A text, or a table of these keys.
+    TextOr(&'static [Key]),
+    /// A table whose keys the user chooses.
+    Map(&'static Shape),
+    /// Part of the format, but not of this release.
+    Reserved,
+}
+
+pub(super) struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub required: bool,
+    pub about: &'static str,
+}
+
+use Shape::*;
+
+const fn optional(name: &'static str, shape: Shape, about: &'static str) -> Key {
+    Key { name, shape, required: false, about }
+}
+
+const fn required(name: &'static str, shape: Shape, about: &'static str) -> Key {
+    Key { name, shape, required: true, about }
+}
+
+const fn reserved(name: &'static str) -> Key {
+    optional(name, Reserved, "")
+}
+
+const DESCRIPTION: Key = optional("description", Text, "What this is, for people.");
+const LINES: Shape = Count(0, 1_000_000);
+
+pub(super) const FILE: &[Key] = &[
+    optional("project", Table(PROJECT), "Settings of the whole project."),
+    optional("parameter", Map(&Table(PARAMETER)), "Values that formulas read as $NAME and that --set changes."),
+    optional("type", Map(&Table(FIELD)), "Field definitions to share (BW: InfoObjects)."),
+    optional("exit", Map(&Table(EXIT)), "Conversion exits of your own."),
+    optional("function", Map(&Table(FUNCTION)), "Functions for any formula."),
+    optional("fiscal", Map(&Table(FISCAL)), "Fiscal year variants."),
+    optional("unit", Map(&Table(UNIT)), "Further units for UNIT_CONVERSION."),
+    optional("currency", Table(CURRENCY), "Where CONVERT_CURRENCY finds its rates."),
+    optional("source", Map(&Table(SOURCE)), "Files to read."),
+    optional("store", Map(&Table(STORE)), "Tables in the warehouse."),
+    optional("transformation", Map(&Table(TRANSFORMATION)), "Loads from a source or store into a store."),
+    reserved("view"),
+    reserved("enrichment"),
+    reserved("publication"),
+    reserved("scenario"),
+];
+
+pub(super) const PROJECT: &[Key] = &[
+    optional("name", Text, "The project's name."),
+    optional("include", Texts, "Globs of more files with definitions."),
+    optional("warehouse", Text, "The folder of the stores. The default is `warehouse`."),
+    DESCRIPTION,
+];
+
+pub(super) const PARAMETER: &[Key] =
+    &[required("type", Text, "A field type."), optional("default", Constant, "The value without --set."), DESCRIPTION];
+
+pub(super) const FIELD: &[Key] = &[
+    required("type", Text, "A built-in type, or the name of a [type]."),
+    optional("exit", Text, "A conversion exit: alpha, matn1, upper, peri7, isola, or the name of an [exit]."),
+    optional("unit", Text, "The field that holds this amount's currency or unit."),
+    optional("aggregation", OneOf(&["overwrite", "sum", "min", "max"]), "In a store: how records of one key merge."),
+    optional("column", Text, "In a source: the column's name, if it is not the field's."),
+    optional("format", Text, "In a source: the date format, such as DD/MM/YYYY."),
+    reserved("width"),
+    DESCRIPTION,
+];
+
+pub(super) const EXIT: &[Key] = &[
+    required("input", Text, "A formula over `value` that gives the stored spelling."),
+    optional("output", Text, "A formula over `value` that gives the external spelling."),
+    DESCRIPTION,
+];
+
+pub(super) const FUNCTION: &[Key] = &[
+    optional("parameters", Map(&Text), "The name and type of each parameter, in order."),
+    required("returns", Text, "The type of the result."),
+    required("body", Text, "A routine that returns the result."),
+    DESCRIPTION,
+];
+
+pub(super) const FISCAL: &[Key] = &[
+    required("first_month", Count(1, 12), "The calendar month of period 1."),
+    optional("named_after", OneOf(&["start", "end"]), "Which calendar year gives the fiscal year its number."),
+    DESCRIPTION,
+];
+
+pub(super) const UNIT: &[Key] = &[
+    required("base", Text, "The unit in which this one is measured."),
+    required("factor", Constant, "How many of the base make one of this unit."),
+    DESCRIPTION,
+];
+
+pub(super) const CURRENCY: &[Key] = &[
+    required("rates", Text, "The master store of exchange rates."),
+    optional("reference", Text, "The currency that bridges two currencies without a rate of their own."),
+    DESCRIPTION,
+];
+
+pub(super) const SOURCE: &[Key] = &[
+    optional("path", Text, "A file or a glob, relative to the project's folder."),
+    required("fields", Map(&TextOr(FIELD)), "The fields to read."),
+    optional("format", OneOf(&["csv", "parquet", "xlsx", "jsonl", "fixed"]), "The format. This release reads csv."),
+    optional("delimiter", Text, "The separator. By default the header decides among , ; tab and |."),
+    optional("header", Boolean, "With false, columns are taken by position."),
+    optional("skip_lines", LINES, "Lines to drop from the start."),
+    optional("skip_footer", LINES, "Lines to drop from the end."),
+    optional("trim", Boolean, "With false, values keep their outer blanks."),
+    optional("null", Texts, "Texts that stand for NULL."),
+    optional("encoding", Text, "The character encoding, if it is not UTF-8."),
+    optional("decimal", OneOf(&[".", ","]), "The decimal separator."),
+    optional("thousands", OneOf(&[",", ".", " ", "'", "’", "\u{a0}", "\u{202f}", "_"]), "The thousands separator."),
+    optional("date_format", Text, "The format of every date field, such as DD/MM/YYYY."),
+    reserved("sheet"),
+    reserved("url"),
+    reserved("table"),
+    reserved("query"),
+    reserved("cursor"),
+    reserved("overlap"),
+    DESCRIPTION,
+];
+
+pub(super) const STORE: &[Key] = &[
+    required("kind", OneOf(&["standard", "cube", "master", "staging"]), "How the store keeps its rows."),
+    optional("key", Texts, "The fields that identify a row."),
+    required("fields", Map(&TextOr(FIELD)), "The store's fields."),
+    optional("validity", Texts, "For master data: the date fields from, and perhaps until, which a row holds."),
+    optional("layer", OneOf(&["entry", "warehouse", "transformation", "datamart"]), "The store's layer."),
+    DESCRIPTION,
+];
+
+pub(super) const TRANSFORMATION: &[Key] = &[
+    required("source", Text, "The source or store to read."),
+    required("target", Text, "The store to post to."),
+    optional("filter", Text, "A formula. Records for which it is not true are dropped."),
+    optional("start", Text, "The start routine."),
+    optional("group", Map(&Map(&TextOr(RULE))), "Rule groups: a rule for each target field, and perhaps `when`."),
+    optional("end", Text, "The end routine."),
+    optional("duplicates", OneOf(&["merge", "fail"]), "What happens when two records have one key."),
+    optional("mode", OneOf(&["delta", "full", "snapshot"]), "What each run reads."),
+    optional("scope", Texts, "A snapshot replaces only rows whose values of these fields occur in its result."),
+    optional("slice", Map(&Constant), "A snapshot replaces only the rows with these values."),
+    optional("files", OneOf(&["all", "latest"]), "Which of several files a snapshot reads."),
+    optional("record_mode", Text, "A formula that gives BW's record mode: empty, N, A, X, D or R."),
+    optional("on_error", OneOf(&["fail", "stack"]), "What a rejected record does to its request."),
+    optional("max_errors", Count(0, u32::MAX as u64), "The most records that one request may stack."),
+    optional("semantic_key", Texts, "The source fields by which `state` and the error stack keep records together."),
+    DESCRIPTION,
+];
+
+pub(super) const RULE: &[Key] = &[
+    optional("constant", Constant, "This value."),
+    optional("read", Text, "STORE.FIELD, found by the store's key."),
+    optional("key", Texts, "With `read`: a formula for each field of the store's key."),
+    optional("date", Text, "With `read`: a formula for the day on which time-dependent data is read."),
+    optional("default", Constant, "With `read`: the value where no row is found."),
+    optional("missing", OneOf(&["null", "reject"]), "With `read`: what happens where no row is found."),
+    optional("routine", Text, "A routine that returns the value, and perhaps its unit."),
+    optional("initial", Boolean, "Writes the type's initial value."),
+    optional("no_transformation", Boolean, "Leaves the stored value."),
+    optional("distribute", Text, "A formula for a period, whose key figures are shared out by days."),
+    DESCRIPTION,
+];
