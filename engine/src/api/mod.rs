@@ -1,0 +1,13 @@
+//! The public types.
+
+mod builder;
+mod function;
+mod project;
+mod report;
+mod value;
+
+pub use builder::{Builder, Event, Observer, Settings, SourceOverride};
+pub use function::Function;
+pub use project::Project;
+pub use report::{Counts, Report, Request, Run, Status};
+pub use value::{Column, Table, Value};

@@ -1,0 +1,186 @@
+//! An open project, and what all its commands share.
+
+use std::path::Path;
+
+use rulefold_rules::data::{LookupTable, Validity};
+use rulefold_rules::definition::Definition;
+use rulefold_rules::machine::Context;
+use rulefold_rules::model::Source;
+use rulefold_rules::program::{Given, Lookup, Program};
+use rulefold_rules::value::calendar::{MICROS_PER_DAY, day_of_timestamp};
+use rulefold_rules::value::{self, Type};
+
+use super::{Builder, Column, Event, Report, Request, Run, Settings, SourceOverride, Table, Value};
+use crate::error::{Diagnostic, Error, Result};
+use crate::read::Show;
+use crate::source::{Finder, SourceFile};
+use crate::store::Schema;
+use crate::warehouse::{Freed, Warehouse, Writer};
+
+/// A project whose definition has been checked.
+pub struct Project {
+    pub(crate) definition: Definition,
+    pub(crate) warnings: Vec<Diagnostic>,
+    pub(crate) finder: Finder,
+    pub(crate) warehouse: Warehouse,
+    pub(crate) parameters: Vec<Option<value::Value>>,
+    pub(crate) today: Option<i64>,
+    pub(crate) pool: rayon::ThreadPool,
+    pub(crate) settings: Settings,
+}
+
+impl Project {
+    /// Opens the project whose `rulefold.toml` is in this folder, and checks it.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Project> {
+        Project::builder(folder).open()
+    }
+
+    /// As [`Project::open`], with settings.
+    pub fn builder(folder: impl AsRef<Path>) -> Builder {
+        Builder::new(folder.as_ref())
+    }
+
+    /// What `rulefold check` warns of.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// Runs loads in dependency order, waiting first if another process is writing to the warehouse.
+    ///
+    /// A request that fails is in the report. An error means that the run itself could not go on.
+    pub fn run(&self, run: &Run) -> Result<Report> {
+        self.pool.install(|| crate::load::run(self, run))
+    }
+
+    /// All rows of a source or store.
+    pub fn read(&self, name: &str) -> Result<Table> {
+        let reading = self.show(&Show { name, ..Show::default() })?;
+        let columns = reading.columns();
+        let mut rows = Vec::new();
+        reading.for_each(&mut |batch| {
+            let row =
+                |row| batch.row(row).zip(&columns).map(|(cell, (_, ty))| Value::of(*ty, cell, &batch.heap)).collect();
+            rows.extend((0..batch.rows).map(row));
+            true
+        })?;
+        Ok(Table {
+            columns: columns.into_iter().map(|(name, ty)| Column { name, type_name: ty.to_string() }).collect(),
+            rows,
+        })
+    }
+
+    /// Every request of the warehouse, oldest first.
+    pub fn requests(&self) -> Result<Vec<Request>> {
+        Ok(self.warehouse.requests()?.into_iter().map(Request::from).collect())
+    }
+
+    #[doc(hidden)]
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    #[doc(hidden)]
+    pub fn vacuum(&self, keep: usize) -> Result<Vec<Freed>> {
+        self.pool.install(|| self.writer()?.vacuum(keep))
+    }
+
+    pub(crate) fn tell(&self, event: Event) {
+        if let Some(observer) = &self.settings.observer {
+            observer(event);
+        }
+    }
+
+    pub(crate) fn writer(&self) -> Result<Writer> {
+        self.warehouse.writer(&|holder| self.tell(Event::Waiting(holder)), &self.settings.cancelled)
+    }
+
+    pub(crate) fn package_size(&self) -> usize {
+        self.settings.package_size.unwrap_or(usize::MAX)
+    }
+
+    /// The moment that `NOW()` gives throughout a command.
+    pub(crate) fn now(&self) -> i64 {
+        self.today.map_or_else(crate::now_micros, |day| day * MICROS_PER_DAY)
+    }
+
+    /// Refuses a program that reads a parameter without a value.
+    pub(crate) fn check_parameters(&self, program: &Program) -> Result<()> {
+        let unset = program.givens.iter().find_map(|given| match *given {
+            Given::Parameter(place) if self.parameters[place].is_none() => {
+                Some(&self.definition.model.parameters[place].field.name)
+            }
+            _ => None,
+        });
+        unset.map_or(Ok(()), |name| {
+            Err(Error::wrong_call(format!("the parameter `{name}` has no default; give it with `--set {name}=VALUE`")))
+        })
+    }
+
+    /// What a program reads besides its records, with the stores that it looks up as they are now.
+    pub(crate) fn context(
+        &self,
+        program: &Program,
+        warehouse: &Warehouse,
+        now: i64,
+        request: Option<u64>,
+    ) -> Result<Context> {
+        let tables =
+            program.lookups.iter().map(|lookup| self.lookup_table(lookup, warehouse)).collect::<Result<_>>()?;
+        Ok(Context { parameters: self.parameters.clone(), today: day_of_timestamp(now), now, request, tables })
+    }
+
+    fn lookup_table(&self, lookup: &Lookup, warehouse: &Warehouse) -> Result<LookupTable> {
+        let store = &self.definition.model.stores[lookup.store];
+        let (schema, table, fields) =
+            (Schema::of(store), warehouse.table(&store.name.text)?, Vec::from_iter(lookup.fields.iter().copied()));
+        table.check_readable_as(&schema)?;
+        let (types, key): (Vec<Type>, _) =
+            (fields.iter().map(|&field| schema.fields[field].ty).collect(), store.key.len());
+        let validity = store.validity.map(|validity| Validity { from: key, to: validity.to.map(|_| key + 1) });
+        Ok(LookupTable::new(&table.read_fields(&schema, &fields)?, &types, key, validity))
+    }
+
+    fn source_override(&self, source: &Source) -> Option<&SourceOverride> {
+        self.settings
+            .sources
+            .iter()
+            .rev()
+            .find(|(name, _)| name.to_lowercase() == source.name.key())
+            .map(|(_, chosen)| chosen)
+    }
+
+    /// The path or glob of a source, unless a scenario's texts stand in its place.
+    pub(crate) fn pattern<'a>(&'a self, source: &'a Source) -> Result<Option<&'a str>> {
+        let (own, name) = (source.path.as_ref().map(|path| path.text.as_str()), &source.name);
+        match self.source_override(source) {
+            Some(SourceOverride::Pattern(pattern)) => Ok(Some(pattern)),
+            Some(SourceOverride::Given { beside, .. }) => Ok(own.filter(|_| *beside)),
+            None if own.is_some() || self.settings.shadow.is_some() => Ok(own),
+            None => Err(Error::wrong_call(format!(
+                "the source `{name}` has no `path`; add one, or give `--source {name}=PATH`"
+            ))),
+        }
+    }
+
+    /// A source's files, in the order in which they are read.
+    pub(crate) fn files(&self, source: &Source) -> Result<Vec<SourceFile>> {
+        let mut files = self.pattern(source)?.map(|pattern| self.finder.find(pattern)).transpose()?.unwrap_or_default();
+        for file in files.iter().filter(|_| !source.is_declared_delimited) {
+            const OTHERS: [&str; 8] = ["parquet", "xlsx", "xls", "jsonl", "ndjson", "gz", "zst", "zip"];
+            if let Some(ending) =
+                OTHERS.iter().find(|ending| file.path.extension().is_some_and(|it| it.eq_ignore_ascii_case(ending)))
+            {
+                return Err(Error::failed(format!(
+                    "{}: this release reads delimited text, and no .{ending} files",
+                    file.name
+                )));
+            }
+        }
+        if let Some(SourceOverride::Given { files: given, .. }) = self.source_override(source) {
+            for path in given {
+                files.push(SourceFile { is_given: true, ..self.finder.file(path.clone())? });
+            }
+        }
+        Ok(files)
+    }
+}

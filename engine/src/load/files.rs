@@ -1,0 +1,233 @@
+//! Which files a load takes. A file is known by its path and its bytes, and none is ever added to a sum twice.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rayon::prelude::*;
+use rulefold_rules::model::{Dataset, Files, Mode, Source};
+
+use super::Session;
+use super::work::{Part, Supply};
+use crate::counted;
+use crate::error::{Error, Result};
+use crate::source::{SourceFile, fingerprint};
+use crate::store::{Feed, Table, TakenFile};
+
+const WAYS_ON: &str = "The ways on: `run --rebuild` reloads the store from the files as they are now; `mode = \"snapshot\"` \
+                       makes every run do that; `--force` adds the file all the same";
+
+enum Standing {
+    Taken,
+    /// The same bytes under a new stamp, which is worth noting so that the file need not be read again.
+    Touched(TakenFile),
+    Changed,
+    New,
+}
+
+/// What the warehouse remembers of a file that was read from the moment `began`.
+pub(super) fn taken(
+    file: &SourceFile,
+    fingerprint: String,
+    records: u64,
+    earlier: Option<&TakenFile>,
+    began: i64,
+) -> TakenFile {
+    // File systems tell time in ticks of up to two seconds.
+    const TICK_NANOS: i64 = 2_000_000_000;
+    let changed = Some(file.stamp.changed).filter(|&changed| changed < began * 1000 - TICK_NANOS);
+    let versions =
+        earlier.filter(|it| it.records > 0).map_or(1, |it| it.versions + u32::from(it.fingerprint != fingerprint));
+    TakenFile { size: file.stamp.size, changed, fingerprint, records, versions }
+}
+
+fn standing(file: &SourceFile, earlier: Option<&TakenFile>) -> Result<Standing> {
+    let began = crate::now_micros();
+    Ok(match earlier {
+        None => Standing::New,
+        Some(earlier) if earlier.size != file.stamp.size => Standing::Changed,
+        Some(earlier) if earlier.changed == Some(file.stamp.changed) => Standing::Taken,
+        Some(earlier) if fingerprint(file)? != earlier.fingerprint => Standing::Changed,
+        Some(earlier) => match taken(file, earlier.fingerprint.clone(), earlier.records, Some(earlier), began) {
+            again if again == *earlier => Standing::Taken,
+            again => Standing::Touched(again),
+        },
+    })
+}
+
+impl Session<'_> {
+    /// `None` if there is nothing to read.
+    pub(super) fn plan_files(
+        &mut self,
+        index: usize,
+        source: &Source,
+        table: &Table,
+        is_rebuild: bool,
+    ) -> Result<Option<Part>> {
+        let (load, mut files) = (self.transformation(index), self.project.files(source)?);
+        let (name, feed) = (&load.name, self.feed(index, table).filter(|_| !is_rebuild));
+        if files.is_empty() {
+            let nothing = self
+                .project
+                .pattern(source)?
+                .map_or(format!("`{}` has no files", source.name), |it| format!("no file matches `{it}`"));
+            if load.mode == Mode::Snapshot {
+                return Err(Error::failed(format!(
+                    "{nothing}, and a snapshot of nothing would empty `{}`",
+                    table.name
+                )));
+            }
+            self.warn(format!("{name}: {nothing}"));
+        }
+        if load.mode != Mode::Snapshot && feed.is_some_and(|feed| feed.position.is_some()) {
+            return Err(Error::failed(format!(
+                "`{name}` has loaded `{}` from a store, and now reads files; use `run --rebuild`",
+                table.name
+            )));
+        }
+        let mut touched = BTreeMap::new();
+        match (load.mode, load.files) {
+            (Mode::Snapshot, None) if files.len() > 1 => {
+                let (count, first, last) = (files.len(), &files[0].name, &files[files.len() - 1].name);
+                let choice = "set `files = \"all\"` if they are parts of one extract, or `files = \"latest\"` if each replaces those before";
+                return Err(Error::failed(format!(
+                    "the snapshot finds {count} files, from {first} to {last}; {choice}"
+                )));
+            }
+            (Mode::Snapshot, Some(Files::Latest)) if load.scope.is_empty() => _ = files.drain(..files.len() - 1),
+            (Mode::Delta, _) => files = self.untaken(index, files, feed, &mut touched)?,
+            _ => {}
+        }
+        let update = self.update(index, touched, !is_rebuild && load.mode != Mode::Snapshot);
+        Ok((!files.is_empty()).then_some(Part { load: index, supply: Supply::Files(files), count: 0, update }))
+    }
+
+    fn untaken(
+        &mut self,
+        index: usize,
+        files: Vec<SourceFile>,
+        feed: Option<&Feed>,
+        touched: &mut BTreeMap<String, TakenFile>,
+    ) -> Result<Vec<SourceFile>> {
+        let (store, earlier) =
+            (&self.model.stores[self.transformation(index).target], |file: &SourceFile| feed?.files.get(&file.name));
+        let standings: Vec<Result<Standing>> = files.par_iter().map(|file| standing(file, earlier(file))).collect();
+        let (mut chosen, mut has_warned) = (Vec::<SourceFile>::new(), false);
+        for (file, standing) in files.into_iter().zip(standings) {
+            match standing? {
+                Standing::Changed
+                    if store.accumulates() && !self.force && earlier(&file).is_some_and(|it| it.records > 0) =>
+                {
+                    let (file, store) = (&file.name, &store.name);
+                    return Err(Error::failed(format!(
+                        "{file} has changed since it was loaded, and `{store}` would count its records twice. {WAYS_ON}"
+                    )));
+                }
+                Standing::Changed | Standing::New => chosen.push(file),
+                // The files after a changed or late one are loaded again, so that old data never wins.
+                _ if !chosen.is_empty() && !store.accumulates() => chosen.push(file),
+                standing => {
+                    let overwrites = store.kind != rulefold_rules::model::Kind::Staging
+                        && crate::store::Schema::of(store).is_ordered();
+                    if let Some(late) =
+                        chosen.first().filter(|_| !std::mem::replace(&mut has_warned, true) && overwrites)
+                    {
+                        let (late, store) = (&late.name, &store.name);
+                        self.warn(format!("{late} comes after {} was loaded, so its values overwrite newer ones in `{store}`; `run --rebuild` restores the order", file.name));
+                    }
+                    touched.extend(if let Standing::Touched(again) = standing {
+                        Some((file.name, again))
+                    } else {
+                        None
+                    });
+                }
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// Refuses files whose bytes a target that sums or appends has already, under whatever name.
+    pub(super) fn refuse_copies(&self, index: usize, table: &Table, loaded: &[(String, TakenFile)]) -> Result<()> {
+        let load = self.transformation(index);
+        if self.force || load.mode != Mode::Delta || !self.model.stores[load.target].accumulates() {
+            return Ok(());
+        }
+        let sizes: std::collections::HashSet<u64> = loaded.iter().map(|(_, file)| file.size).collect();
+        let feeds = self
+            .departed(load.target, table)
+            .map(|(name, feed)| (Some(name), feed))
+            .chain(self.feed(index, table).map(|feed| (None, feed)));
+        let earlier = feeds.flat_map(|(by, feed)| feed.files.iter().map(move |(name, file)| (file, (name, by))));
+        let mut known: HashMap<&str, _> = earlier
+            .filter(|(file, _)| sizes.contains(&file.size))
+            .map(|(file, it)| (file.fingerprint.as_str(), it))
+            .collect();
+        for (name, file) in loaded.iter().filter(|(_, file)| file.records > 0) {
+            let Some((first, by)) = known.insert(&file.fingerprint, (name, None)) else { continue };
+            let by = by.map(|load| format!(", which the transformation `{load}` has loaded")).unwrap_or_default();
+            return Err(Error::failed(format!(
+                "{name} has the same bytes as {first}{by}, and `{}` would count its records twice. {WAYS_ON}",
+                table.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// Refuses to go back from `feeds` to `earlier` if the files that were taken in between cannot be read again.
+    pub(super) fn refuse_lost_history(
+        &self,
+        store: &str,
+        feeds: &BTreeMap<String, Feed>,
+        earlier: &BTreeMap<String, Feed>,
+        what: &str,
+    ) -> Result<()> {
+        let mut lost = Vec::new();
+        for (name, feed) in feeds.iter().filter(|(_, feed)| feed.mode == Feed::DELTA && !self.force) {
+            let before = |file: &String| earlier.get(name).and_then(|feed| feed.files.get(file));
+            let is_since = |(name, file): &(&String, &TakenFile)| {
+                file.records > 0 && before(name).is_none_or(|it| it.fingerprint != file.fingerprint)
+            };
+            let since: Vec<_> = feed.files.iter().filter(is_since).collect();
+            let present = if since.is_empty() { HashMap::new() } else { self.present_files(store, name) };
+            for (name, file) in since {
+                let is_renamed = || {
+                    present
+                        .values()
+                        .any(|it| it.stamp.size == file.size && fingerprint(it).is_ok_and(|it| it == file.fingerprint))
+                };
+                match file.versions.saturating_sub(before(name).map_or(0, |it| it.versions)) {
+                    versions @ 2.. => lost.push(format!("{name} was taken in {versions} versions")),
+                    _ if !present.contains_key(name) && !is_renamed() => lost.push(format!("{name} is gone")),
+                    _ => {}
+                }
+            }
+        }
+        const MOST_LISTED: usize = 10;
+        let more = lost
+            .len()
+            .checked_sub(MOST_LISTED)
+            .filter(|&more| more > 0)
+            .map(|more| format!(", and {}", counted(more as u64, "more file")));
+        lost.truncate(MOST_LISTED);
+        match lost.join(", ") + &more.unwrap_or_default() {
+            list if list.is_empty() => Ok(()),
+            list => Err(Error::failed(format!(
+                "{what} would lose history of `{store}`: {list}. `--force` goes on all the same"
+            ))),
+        }
+    }
+
+    /// The files that this feed would read now, or those of any load into the store if it has been renamed.
+    fn present_files(&self, store: &str, feed: &str) -> HashMap<String, SourceFile> {
+        let into_store = self
+            .model
+            .transformations
+            .iter()
+            .filter(|(_, load)| self.model.stores[load.target].name.key() == store.to_lowercase());
+        let is_known = into_store.clone().any(|(name, _)| name == feed);
+        let sources =
+            into_store.filter(|(name, _)| !is_known || *name == feed).filter_map(|(_, load)| match load.source {
+                Dataset::Source(source) => self.project.files(&self.model.sources[source]).ok(),
+                Dataset::Store(_) => None,
+            });
+        sources.flatten().map(|file| (file.name.clone(), file)).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! Takes one input through a transformation's rules, on all threads, and gathers its runs, counts and rejections.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rulefold_rules::check::Plan;
+use rulefold_rules::machine::{Context, Outcome, Pipeline, Records, Rejection, Sink};
+use rulefold_rules::program::TallyKind;
+
+use super::stack::{Held, Screened, Stacked, hold_back, semantic_keys};
+use crate::api::{Event, Project};
+use crate::counted;
+use crate::error::Result;
+use crate::merge::{Collector, Contribution, Overwrites, Run, Shape};
+use crate::parallel::{Input, Package, Scan, Worker};
+
+pub(crate) const SHOWN_REJECTIONS: usize = 20;
+
+/// A record's piece, and its place in that.
+pub(super) type Place = (usize, usize);
+
+pub(super) struct Rejected {
+    pub place: Place,
+    /// With the record's file and line.
+    pub message: String,
+    /// For an error stack: the record, and its semantic key if that could be read.
+    pub stacked: Option<(Stacked, Option<String>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Gathered {
+    pub runs: Vec<Run>,
+    pub read: u64,
+    pub skipped: u64,
+    pub rejected: u64,
+    pub produced: u64,
+    pub overwrites: Overwrites,
+    /// The first ones, in source order.
+    pub rejections: Vec<Rejected>,
+    pub abort: Option<(Place, String)>,
+    /// How many records each file has.
+    pub records: BTreeMap<usize, u64>,
+    counts: BTreeMap<usize, u64>,
+    warnings: BTreeMap<usize, (Place, String)>,
+}
+
+pub(super) struct Gathering<'a> {
+    pub project: &'a Project,
+    pub plan: &'a Plan,
+    pub context: &'a Context,
+    pub shape: &'a Shape<'a>,
+    pub contribution: Contribution,
+    /// How many rejections the request can bear.
+    pub tolerated: u64,
+    /// For records that can be stacked: the names of their fields, and what their semantic keys need.
+    pub stack: Option<(&'a [String], &'a Context)>,
+}
+
+struct Gatherer<'a> {
+    gathering: &'a Gathering<'a>,
+    held: &'a Held,
+    collector: Collector<'a>,
+    keys: Option<Pipeline<'a>>,
+    /// Set once the request cannot succeed. The rest is then only checked, to count its bad records.
+    is_lost: &'a AtomicBool,
+    found: Gathered,
+}
+
+impl Gathering<'_> {
+    pub fn run(&self, input: &dyn Input, held: &Held) -> Result<Gathered> {
+        let (project, program, is_lost) = (self.project, &self.plan.program, AtomicBool::new(false));
+        let (package_size, cancelled) = (project.package_size(), &project.settings.cancelled);
+        let progress = &|share| project.tell(Event::Progress(share));
+        let scan = Scan { input, program, context: self.context, package_size, cancelled, progress, closing: &|_| {} };
+        let workers = scan.run(|| Gatherer {
+            gathering: self,
+            held,
+            collector: Collector::new(self.shape, program, self.contribution, package_size),
+            keys: self.stack.map(|(_, context)| Pipeline::new(&self.plan.semantic_key.program, context, package_size)),
+            is_lost: &is_lost,
+            found: Gathered::default(),
+        })?;
+        let mut all = Gathered::default();
+        for Gatherer { collector, found, .. } in workers {
+            all.runs.extend(collector.runs);
+            all.overwrites.add(&collector.overwrites);
+            all.add(found);
+        }
+        all.runs.sort_by_key(|run| run.piece);
+        all.rejections.sort_by_key(|rejected| rejected.place);
+        Ok(all)
+    }
+}
+
+impl Worker for Gatherer<'_> {
+    fn take(
+        &mut self,
+        piece: usize,
+        package: &dyn Package,
+        run: &mut dyn FnMut(&dyn Records, Sink) -> Outcome,
+    ) -> Result<bool> {
+        let (gathering, file) = (self.gathering, package.file().map(|_| package.file_number()));
+        let mut read_keys =
+            || self.keys.as_mut().map_or(Vec::new(), |it| semantic_keys(it, &gathering.plan.semantic_key, package));
+        let mut keys = if self.held.is_empty() { Vec::new() } else { read_keys() };
+        let check = &|records: std::ops::Range<usize>, bad: &mut Vec<(u32, String)>| {
+            package.check(records.clone(), bad);
+            hold_back(self.held, &keys, piece, records, bad);
+        };
+        let outcome = run(&Screened { package, check }, &mut |made| {
+            if !self.is_lost.load(Relaxed) {
+                self.collector.take(made, package, file, piece);
+            }
+        });
+        self.collector.seal(file, piece);
+        if keys.is_empty() && !outcome.rejections.is_empty() {
+            keys = read_keys();
+        }
+        let room = (gathering.tolerated.max(SHOWN_REJECTIONS as u64)).saturating_sub(self.found.rejected);
+        let rejections =
+            outcome.rejections.iter().take(room.try_into().unwrap_or(usize::MAX)).map(|rejection| Rejected {
+                place: (piece, rejection.record),
+                message: package.blame(rejection.record, &rejection.message),
+                stacked: gathering
+                    .stack
+                    .map(|(names, _)| (Stacked::new(package, rejection, names), keys[rejection.record].take())),
+            });
+        let placed = |Rejection { record, message }| ((piece, record), package.blame(record, &message));
+        let first_warnings =
+            outcome.warnings.into_iter().enumerate().filter_map(|(tally, first)| Some((tally, first?)));
+        let found = Gathered {
+            read: package.count() as u64,
+            skipped: outcome.skipped,
+            rejected: outcome.rejections.len() as u64,
+            produced: outcome.produced,
+            rejections: rejections.collect(),
+            abort: outcome.abort.map(placed),
+            records: BTreeMap::from([(package.file_number(), package.count() as u64)]),
+            counts: outcome.counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect(),
+            warnings: first_warnings
+                .map(|(tally, (record, message))| (tally, placed(Rejection { record, message })))
+                .collect(),
+            ..Gathered::default()
+        };
+        self.found.add(found);
+        self.is_lost.fetch_or(self.found.rejected > gathering.tolerated, Relaxed);
+        Ok(self.found.abort.is_none())
+    }
+
+    fn finish(&mut self) {
+        self.collector.finish();
+    }
+}
+
+impl Gathered {
+    fn add(&mut self, other: Gathered) {
+        self.read += other.read;
+        self.skipped += other.skipped;
+        self.rejected += other.rejected;
+        self.produced += other.produced;
+        self.rejections.extend(other.rejections);
+        self.abort = self.abort.take().into_iter().chain(other.abort).min();
+        other.records.into_iter().for_each(|(file, records)| *self.records.entry(file).or_default() += records);
+        other.counts.into_iter().for_each(|(tally, count)| *self.counts.entry(tally).or_default() += count);
+        for (tally, first) in other.warnings {
+            self.warnings.entry(tally).and_modify(|known| *known = known.clone().min(first.clone())).or_insert(first);
+        }
+    }
+
+    /// The lookup misses, the records that a NULL condition dropped, and the routines' warnings.
+    pub fn notes(&self, plan: &Plan) -> Vec<String> {
+        let note = |(&tally, &count): (&usize, &u64)| {
+            let (kind, label) = (&plan.program.tallies[tally].kind, &plan.program.tallies[tally].label);
+            match kind {
+                TallyKind::Miss(store) => format!("{} in `{store}`, by {label}", counted(count, "lookup miss")),
+                TallyKind::NullCondition => format!("{} dropped because {label} was NULL", counted(count, "record")),
+                TallyKind::Warning => {
+                    let first = self.warnings.get(&tally).map_or("", |(_, message)| message);
+                    format!("{} from {label}, first for {first}", counted(count, "warning"))
+                }
+            }
+        };
+        self.counts.iter().map(note).collect()
+    }
+}

@@ -1,0 +1,201 @@
+//! The commands that repair a warehouse: `rollback`, and `errors` with its retry and discard.
+
+use std::collections::BTreeMap;
+
+use rulefold_rules::model::{Dataset, Delimited, Source};
+
+use super::work::{Part, Supply, Work};
+use super::{Session, Stacked};
+use crate::api::{Project, Report};
+use crate::error::{Error, Result};
+use crate::parallel::Input;
+use crate::source::delimited::{Cells, DelimitedInput, Layout, Wanted};
+use crate::store::{Commit, Draft, Feed, FeedUpdate, Note, Table};
+
+/// An error stack as text.
+pub struct StackTable {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+const OWN_COLUMNS: [&str; 4] = ["_request", "_file", "_line", "_error"];
+
+impl Project {
+    /// Gives each request that went, with its store.
+    #[doc(hidden)]
+    pub fn rollback(&self, request: u64, cascade: bool, force: bool) -> Result<Vec<(u64, String)>> {
+        self.pool.install(|| {
+            let mut session = Session::new(self, self.writer()?, force);
+            let plan = session.writer.plan_rollback(request)?;
+            let requests: Vec<(u64, String)> =
+                plan.requests().into_iter().map(|(request, store)| (request, store.into())).collect();
+            if requests.len() > 1 && !cascade {
+                let others = requests
+                    .iter()
+                    .filter(|(other, _)| *other != request)
+                    .map(|(other, store)| format!("\n  request {other} into `{store}`"));
+                return Err(Error::failed(format!(
+                    "request {request} can go only with these, which `--cascade` rolls back too:{}",
+                    others.collect::<String>()
+                )));
+            }
+            for (now, before) in &plan.tables {
+                session.refuse_lost_history(
+                    &now.name,
+                    &now.state.facts.feeds,
+                    &before.state.facts.feeds,
+                    "the rollback",
+                )?;
+            }
+            session.writer.roll_back(&plan).map(|()| requests)
+        })
+    }
+
+    fn stack_owner(&self, name: &str) -> Result<(usize, &Source)> {
+        let (index, model) = (self.transformation(name)?, &self.definition.model);
+        match model.transformations[index].source {
+            Dataset::Source(source) => Ok((index, &model.sources[source])),
+            Dataset::Store(_) => {
+                Err(Error::wrong_call(format!("`{name}` loads from a store, so it has no error stack")))
+            }
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn error_stack(&self, name: &str) -> Result<StackTable> {
+        let ((index, source), model) = (self.stack_owner(name)?, &self.definition.model);
+        let table = self.warehouse.table(&model.stores[model.transformations[index].target].name.text)?;
+        let names: Vec<String> = source.fields.keys().cloned().collect();
+        let row = |it: Stacked| {
+            [vec![it.request.to_string(), it.file.clone(), it.line.to_string(), it.error.clone()], it.cells(&names)]
+                .concat()
+        };
+        Ok(StackTable {
+            columns: OWN_COLUMNS
+                .into_iter()
+                .chain(source.fields.values().map(|field| field.name.text.as_str()))
+                .map(String::from)
+                .collect(),
+            rows: Stacked::read_all(&table, table.state.facts.feeds.get(&name.to_lowercase()))?
+                .into_iter()
+                .map(row)
+                .collect(),
+        })
+    }
+
+    /// Loads the stack, or the edited file in its place, as a new request.
+    #[doc(hidden)]
+    pub fn retry(&self, name: &str, edited: Option<&str>) -> Result<Report> {
+        let (index, source) = self.stack_owner(name)?;
+        self.check_parameters(&self.definition.plans[index].program)?;
+        self.pool.install(|| {
+            let edited = edited.map(|path| self.read_edited(source, path)).transpose()?;
+            let mut session = Session::new(self, self.writer()?, false);
+            session.request(&[index], |session, table| session.plan_retry(index, table, edited))?;
+            Ok(session.report)
+        })
+    }
+
+    /// An export has the source's spellings, but its own layout.
+    fn read_edited(&self, source: &Source, path: &str) -> Result<Vec<Stacked>> {
+        let fields = source.fields.values().zip(Wanted::of_source(source));
+        let fields = fields.map(|(field, column)| Wanted {
+            names: [vec![field.name.text.clone()], column.names].concat(),
+            is_optional: false,
+        });
+        let wanted: Vec<Wanted> = OWN_COLUMNS
+            .iter()
+            .map(|name| Wanted { names: vec![name.to_string()], is_optional: true })
+            .chain(fields)
+            .collect();
+        let settings = Delimited {
+            delimiter: None,
+            header: true,
+            skip_lines: 0,
+            skip_footer: 0,
+            encoding: None,
+            ..source.delimited.clone()
+        };
+        let (layouts, cells, mut records) =
+            (Layout::read_all(&self.finder.find(path)?, &settings, &wanted)?, Cells::new(source), Vec::new());
+        let input = DelimitedInput::new(&layouts, &cells, None);
+        let mut open = input.opener();
+        for piece in 0..input.weights().len() {
+            open(piece, &mut |package| {
+                let mut malformed = Vec::new();
+                package.check(0..package.count(), &mut malformed);
+                if let Some((record, problem)) = malformed.first() {
+                    return Err(Error::failed(package.blame(*record as usize, problem)));
+                }
+                records.extend((0..package.count()).map(|record| {
+                    let mut own = package.written(record);
+                    let values = source.fields.keys().cloned().zip(own.split_off(OWN_COLUMNS.len())).collect();
+                    let here = (package.file().unwrap_or_default(), package.line(record).unwrap_or(0));
+                    let (file, line) =
+                        own[2].parse().ok().filter(|_| !own[1].is_empty()).map_or(here, |line| (&own[1], line));
+                    Stacked {
+                        request: own[0].parse().unwrap_or(0),
+                        file: file.into(),
+                        line,
+                        error: own[3].clone(),
+                        values,
+                        is_malformed: false,
+                    }
+                }));
+                Ok(())
+            })?;
+        }
+        Ok(records)
+    }
+
+    /// Empties the stack, and gives how many records it had.
+    #[doc(hidden)]
+    pub fn discard(&self, name: &str) -> Result<u64> {
+        let (index, _) = self.stack_owner(name)?;
+        let session = Session::new(self, self.writer()?, false);
+        let mut table = session.table(session.transformation(index).target)?;
+        let Some((feed, stack)) = session.feed(index, &table).and_then(|feed| Some((feed, feed.stack.clone()?))) else {
+            return Ok(0);
+        };
+        let update = FeedUpdate { feed: Feed { mode: feed.mode.clone(), ..Feed::default() }, extends: true };
+        let feeds = BTreeMap::from([(name.to_lowercase(), Some(update))]);
+        let note = Note { feeds, after_request: Some(session.writer.journal.latest), ..Note::default() };
+        Draft::new(&table)?
+            .commit(&mut table, Commit { operation: "DISCARD ERRORS", note, ..Commit::default() })
+            .map(|()| stack.records)
+    }
+}
+
+impl Session<'_> {
+    /// `None` if the stack is empty.
+    pub(super) fn plan_retry(&self, index: usize, table: &Table, edited: Option<Vec<Stacked>>) -> Result<Option<Work>> {
+        let stack = Stacked::read_all(table, self.feed(index, table))?;
+        if stack.is_empty() {
+            // Otherwise the same file could be added to a sum again and again.
+            let refusal = || {
+                Error::failed(format!(
+                    "the error stack of `{}` is empty, so no file can take its place",
+                    self.transformation(index).name
+                ))
+            };
+            return edited.map_or(Ok(None), |_| Err(refusal()));
+        }
+        if self.transformation(index).mode == rulefold_rules::model::Mode::Snapshot {
+            return Err(Error::failed("a snapshot cannot retry an error stack; its next run reads every record again"));
+        }
+        let malformed: Vec<&Stacked> = stack.iter().filter(|stacked| stacked.is_malformed).collect();
+        let mut records = edited.unwrap_or_else(|| stack.clone());
+        // The cells of a row that had too many or too few are right only once somebody has changed them.
+        for record in &mut records {
+            if let Some(same) = malformed.iter().find(|stacked| stacked.values == record.values) {
+                (record.is_malformed, record.error) = (true, same.error.clone());
+            }
+        }
+        Ok(Some(Work::of(Part {
+            load: index,
+            supply: Supply::Retry(records),
+            count: 0,
+            update: self.update(index, BTreeMap::new(), true),
+        })))
+    }
+}

@@ -1,0 +1,192 @@
+//! One request from its number to its commit: all of it is posted, or nothing.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use rulefold_rules::model::{Files, Kind, Mode};
+
+use super::Session;
+use super::work::Work;
+use crate::api::{Event, Request};
+use crate::counted;
+use crate::error::{Error, ErrorKind, Result};
+use crate::merge::{Hidden, Overwrites, Runs, Shape};
+use crate::post::{Claim, Effect, Posting, first_duplicate};
+use crate::store::{Commit, Draft, Extra, FeedUpdate, Note, Schema, Table};
+use crate::warehouse::Record;
+
+/// What the parts of a request have made.
+#[derive(Default)]
+pub(super) struct Results {
+    pub runs: Runs,
+    pub overwrites: Overwrites,
+    pub feeds: BTreeMap<String, Option<FeedUpdate>>,
+    /// For each part, the names of its files.
+    pub files: Vec<Vec<String>>,
+}
+
+impl Session<'_> {
+    /// Makes a request of what `plan` finds to do, if anything. Gives the target afterwards, unless it cannot be opened.
+    pub(super) fn request(
+        &mut self,
+        loads: &[usize],
+        plan: impl FnOnce(&mut Self, &Table) -> Result<Option<Work>>,
+    ) -> Result<Option<Table>> {
+        let (began, started, target) = (Instant::now(), crate::now_micros(), self.transformation(loads[0]).target);
+        let mut table = self.table(target);
+        let Some(work) = table.as_ref().map_err(Error::clone).and_then(|table| plan(self, table)).transpose() else {
+            return Ok(table.ok());
+        };
+        let name = loads.iter().map(|&load| self.transformation(load).name.text.as_str()).collect::<Vec<_>>().join("+");
+        let blank = self.writer.journal.begin(&name, &self.model.stores[target].name.text, started)?;
+        self.project.tell(Event::Reading(&name));
+        let (mut record, entries) = (blank.clone(), table.as_ref().map_or(0, |table| table.state.entries));
+        let outcome = work.and_then(|work| {
+            let table = table.as_mut().map_err(|error| error.clone())?;
+            let Some(reason) = self.execute(work, target, table, &mut record, began)? else { return Ok(()) };
+            record = blank;
+            let work = self.recompute(loads[0], table, reason)?.unwrap_or_default();
+            self.execute(work, target, table, &mut record, began).map(drop)
+        });
+        if let Err(error) = &outcome {
+            if table.as_ref().is_ok_and(|table| table.state.entries > entries) {
+                return Err(Error::failed(format!(
+                    "{error}\nrequest {} is posted, but may not survive a power failure",
+                    record.request
+                )));
+            }
+            let messages = error.to_string().lines().map(String::from).collect();
+            record = Record { status: Record::FAILED.into(), inserted: 0, updated: 0, deleted: 0, messages, ..record };
+        }
+        record.micros = began.elapsed().as_micros() as u64;
+        // If this line is lost, the next writer works it out again from the target's log.
+        let (journalled, request) = (self.writer.journal.write(&record), Request::from(record));
+        self.project.tell(Event::Ended(&request));
+        self.report.requests.push(request);
+        journalled?;
+        outcome.err().filter(|error| error.kind() != ErrorKind::Failed).map_or(Ok(table.ok()), Err)
+    }
+
+    /// Does the work and commits it, unless it proves not to be exact. Then it gives the reason.
+    fn execute(
+        &self,
+        work: Work,
+        target: usize,
+        table: &mut Table,
+        record: &mut Record,
+        began: Instant,
+    ) -> Result<Option<&'static str>> {
+        let schema = self.schema(target);
+        let is_unreadable = table.stored.as_ref().is_some_and(|stored| schema.conflict_with(stored).is_some());
+        let restarts = match work.is_rebuild {
+            true => is_unreadable || table.state.files.iter().any(|file| table.bytes(file).is_err()),
+            false => table.check_files().and_then(|()| table.check_readable_as(&schema)).map(|()| is_unreadable)?,
+        };
+        let (shape, draft) = (self.shape(&work, &schema), Draft::new(table)?);
+        record.messages = work.messages.clone();
+        let mut results = Results::default();
+        if work.replaces_all {
+            results.feeds.extend(table.state.facts.feeds.keys().map(|name| (name.clone(), None)));
+        }
+        for part in 0..work.parts.len() {
+            self.run_part(&work, part, &shape, table, &draft, record, &mut results)?;
+        }
+        self.project.tell(Event::Posting);
+        let claims = self.claims(&work, &results.runs);
+        self.refuse_duplicates(&work, &results, &shape, &claims)?;
+        let has_counts = shape.column(Hidden::Records).is_some()
+            || table.state.facts.feeds.values().any(|feed| feed.position.is_some());
+        let posting = Posting {
+            files: if restarts { &[] } else { &table.state.files },
+            table,
+            draft: &draft,
+            shape: &shape,
+            runs: &results.runs,
+            claims: &claims,
+            extra: if has_counts && takes_back(&schema) { Extra::Counts } else { Extra::None },
+            rewrites_all: table.stored.as_ref() != Some(&schema),
+            // Small enough to write again for a few changed keys, and to hold in memory however wide the rows are.
+            file_rows: self.project.settings.file_rows.unwrap_or(((1 << 21) / shape.width()).clamp(1 << 10, 1 << 17)),
+            cancelled: &self.project.settings.cancelled,
+        };
+        let mut effect = posting.run()?;
+        if effect.inexact.is_some() {
+            return Ok(effect.inexact);
+        }
+        if restarts {
+            (effect.removed, effect.deleted) = (table.state.files.clone(), table.rows() as u64);
+        }
+        effect.overwrites.add(&results.overwrites);
+        Error::unless_cancelled(&self.project.settings.cancelled)?;
+        record.micros = began.elapsed().as_micros() as u64;
+        let commit = commit(effect, &schema, table, record, Note { feeds: results.feeds, restarts, ..Note::default() });
+        draft.commit(table, commit).map(|()| None)
+    }
+
+    fn shape<'s>(&self, work: &Work, schema: &'s Schema) -> Shape<'s> {
+        let loads = || work.parts.iter().map(|part| self.transformation(part.load));
+        let is_counted = takes_back(schema) && work.parts.iter().any(|part| part.count != 0);
+        let hidden = [
+            (Hidden::Records, is_counted),
+            (Hidden::Pinned, is_counted),
+            (Hidden::Added, work.needs_whole_rows),
+            (Hidden::Mode, loads().any(|load| load.record_mode.is_some())),
+            (Hidden::Line, loads().any(|load| load.fails_on_duplicates)),
+        ];
+        Shape::new(schema, hidden.into_iter().filter(|(_, is_needed)| *is_needed).map(|(hidden, _)| hidden).collect())
+    }
+
+    fn claims(&self, work: &Work, runs: &Runs) -> Vec<Claim> {
+        let snapshots =
+            work.parts.iter().enumerate().filter(|(_, part)| self.transformation(part.load).mode == Mode::Snapshot);
+        let claims = snapshots.map(|(place, part)| {
+            let (load, slice) =
+                (self.transformation(part.load), self.project.definition.plans[part.load].slice.clone());
+            Claim::new(place, slice, &load.scope, load.files == Some(Files::Latest), runs)
+        });
+        work.replaces_all.then(Claim::default).into_iter().chain(claims).collect()
+    }
+
+    fn refuse_duplicates(&self, work: &Work, results: &Results, shape: &Shape, claims: &[Claim]) -> Result<()> {
+        let strict = work
+            .parts
+            .iter()
+            .enumerate()
+            .filter(|(_, part)| part.count >= 0 && self.transformation(part.load).fails_on_duplicates);
+        for (part, _) in strict {
+            let Some(duplicate) = first_duplicate(&results.runs, part, shape, claims) else { continue };
+            let places =
+                duplicate.records.map(|(file, line)| Some(format!("{}, line {line}", results.files[part].get(file?)?)));
+            let places = if let [Some(first), Some(second)] = places {
+                format!(" ({first} and {second})")
+            } else {
+                String::new()
+            };
+            return Err(Error::failed(format!(
+                "two records have the same key, {}{places}, and `duplicates` is \"fail\"",
+                duplicate.key
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Whether results can ever be taken back from such a store.
+fn takes_back(schema: &Schema) -> bool {
+    schema.kind != Kind::Staging && schema.validity.is_none()
+}
+
+fn commit(effect: Effect, schema: &Schema, table: &Table, record: &mut Record, note: Note) -> Commit {
+    let Effect { added, removed, changes, inserted, updated, deleted, .. } = effect;
+    if effect.overwrites.most() > 0 && schema.kind != Kind::Staging {
+        let count = counted(effect.overwrites.most(), "record");
+        record.messages.push(format!("warning: {count} overwrote an earlier one of the same file and key; `duplicates = \"fail\"` refuses such duplicates"));
+    }
+    (record.status, record.inserted, record.updated, record.deleted) =
+        (Record::POSTED.into(), inserted, updated, deleted);
+    let has_changed = |field: &usize| inserted + deleted > 0 || note.restarts || effect.updated_fields.contains(field);
+    let changed = (0..schema.fields.len()).filter(has_changed).map(|field| schema.fields[field].key()).collect();
+    let note = Note { request: Some(record.clone()), changed, reorders: effect.is_reordered, ..note };
+    let operation = if table.state.files.is_empty() { "WRITE" } else { "MERGE" };
+    Commit { operation, schema: Some(schema.clone()), added, removed, changes, note }
+}

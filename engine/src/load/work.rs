@@ -1,0 +1,100 @@
+//! What one request has to read, and what it does to the rows that are there.
+
+use std::collections::BTreeMap;
+
+use rulefold_rules::data::Batch;
+use rulefold_rules::model::{Dataset, Mode};
+
+use super::{Session, Stacked};
+use crate::error::Result;
+use crate::source::SourceFile;
+use crate::store::{Feed, FeedUpdate, Schema, Table, TakenFile};
+
+pub(super) enum Supply {
+    Files(Vec<SourceFile>),
+    /// All rows of a store.
+    Store(Box<Table>),
+    /// Rows of the source store that have come or gone.
+    Rows(Batch),
+    Retry(Vec<Stacked>),
+}
+
+/// One transformation's input to a request.
+pub(super) struct Part {
+    pub load: usize,
+    pub supply: Supply,
+    /// See [`crate::merge::Contribution`].
+    pub count: i64,
+    /// What the target will remember of it, but for the files that are yet to be read.
+    pub update: FeedUpdate,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub parts: Vec<Part>,
+    /// Whether the result is all that the target holds afterwards.
+    pub replaces_all: bool,
+    /// Whether it also forgets what was taken before, and may start the change log anew.
+    pub is_rebuild: bool,
+    /// Whether a row may change only if every record that fed it is taken back.
+    pub needs_whole_rows: bool,
+    pub messages: Vec<String>,
+}
+
+impl Work {
+    pub fn of(part: Part) -> Work {
+        Work { parts: vec![part], ..Work::default() }
+    }
+}
+
+impl Session<'_> {
+    /// `None` if there is nothing new.
+    pub(super) fn plan(&mut self, index: usize, table: &Table) -> Result<Option<Work>> {
+        table.check_readable_as(&self.schema(self.transformation(index).target))?;
+        match self.transformation(index).source {
+            Dataset::Source(source) => {
+                Ok(self.plan_files(index, &self.model.sources[source], table, false)?.map(Work::of))
+            }
+            Dataset::Store(store) => self.plan_changes(index, store, table),
+        }
+    }
+
+    pub(super) fn plan_rebuild(&mut self, loads: &[usize], table: &Table) -> Result<Option<Work>> {
+        self.refuse_lost_history(&table.name, &table.state.facts.feeds, &BTreeMap::new(), "a rebuild")?;
+        let mut work = Work { replaces_all: true, is_rebuild: true, ..Work::default() };
+        for &index in loads {
+            work.parts.extend(match self.transformation(index).source {
+                Dataset::Source(source) => self.plan_files(index, &self.model.sources[source], table, true)?,
+                Dataset::Store(store) => Some(self.whole_store(index, self.table(store)?)?),
+            });
+        }
+        Ok(Some(work))
+    }
+
+    pub(super) fn schema(&self, store: usize) -> Schema {
+        Schema::of(&self.model.stores[store])
+    }
+
+    pub(super) fn feed<'t>(&self, index: usize, table: &'t Table) -> Option<&'t Feed> {
+        table.state.facts.feeds.get(&self.transformation(index).name.key())
+    }
+
+    /// The feeds of transformations that no longer load this table, perhaps because they were renamed.
+    pub(super) fn departed<'t>(&self, store: usize, table: &'t Table) -> impl Iterator<Item = (&'t String, &'t Feed)> {
+        table
+            .state
+            .facts
+            .feeds
+            .iter()
+            .filter(move |(name, _)| self.model.transformations.get(*name).is_none_or(|load| load.target != store))
+    }
+
+    pub(super) fn update(&self, index: usize, files: BTreeMap<String, TakenFile>, extends: bool) -> FeedUpdate {
+        let mode = match self.transformation(index).mode {
+            Mode::Delta => Feed::DELTA,
+            Mode::Full => "full",
+            Mode::Snapshot => Feed::SNAPSHOT,
+        };
+        FeedUpdate { feed: Feed { mode: mode.into(), files, position: None, stack: None }, extends }
+    }
+}

@@ -1,0 +1,170 @@
+//! Sorts rows by their key. It packs just the bits in which the keys differ into one number for each row.
+
+use std::cmp::Ordering;
+
+use rulefold_rules::data::Batch;
+use rulefold_rules::value::{Cell, Heap};
+
+/// Places of columns, each with whether it holds text.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Key(pub Vec<(usize, bool)>);
+
+impl Key {
+    #[inline]
+    pub fn compare(&self, left: &Batch, a: usize, right: &Batch, b: usize) -> Ordering {
+        let mut orders = self
+            .0
+            .iter()
+            .map(|&(at, is_text)| left.heap.compare(is_text, left.columns[at][a], &right.heap, right.columns[at][b]));
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    }
+
+    /// The first of so many sorted rows whose key is not below the one in the row `bound` of `bounds`, or with
+    /// `or_equal`, is above it. `cell` gives a column's value in a row.
+    pub fn position<'h>(
+        &self,
+        rows: usize,
+        bounds: &Batch,
+        bound: usize,
+        or_equal: bool,
+        cell: impl Fn(usize, usize) -> (Cell, &'h Heap),
+    ) -> usize {
+        let is_before = |row: usize| {
+            let mut orders = self.0.iter().zip(&bounds.columns).map(|(&(column, is_text), cells)| {
+                let (cell, heap) = cell(column, row);
+                heap.compare(is_text, cell, &bounds.heap, cells[bound])
+            });
+            orders.find(|order| order.is_ne()).map_or(or_equal, |order| order.is_lt())
+        };
+        let (mut low, mut high) = (0, rows);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if is_before(middle) { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    /// The same key in a batch that holds only its columns.
+    pub fn alone(&self) -> Key {
+        Key(self.0.iter().enumerate().map(|(place, &(_, is_text))| (place, is_text)).collect())
+    }
+}
+
+pub(crate) struct Sorted {
+    /// The rows in key order, and in their own order within a key. `None` if they stand so already.
+    pub order: Option<Vec<u32>>,
+    /// Where in that order each key starts, and then the number of rows.
+    pub starts: Vec<u32>,
+}
+
+impl Sorted {
+    /// The rows of each key.
+    pub fn keys(&self) -> impl Iterator<Item = impl ExactSizeIterator<Item = u32> + Clone> {
+        self.starts.windows(2).map(|span| {
+            (span[0]..span[1]).map(|place| self.order.as_ref().map_or(place, |order| order[place as usize]))
+        })
+    }
+
+    pub fn has_repeats(&self) -> bool {
+        self.starts.last().is_some_and(|&rows| self.starts.len() <= rows as usize)
+    }
+}
+
+pub(crate) fn sort(rows: &Batch, key: &Key) -> Sorted {
+    if let Some(starts) = starts_if_sorted(rows, key) {
+        return Sorted { order: None, starts };
+    }
+    let row_bits = usize::BITS - rows.rows.leading_zeros();
+    let (mut packed, mut free, mut is_exact) = (vec![0_u128; rows.rows], 128 - row_bits, true);
+    for &(column, is_text) in &key.0 {
+        let cells = &rows.columns[column];
+        is_exact = if is_text {
+            append_texts(cells, &rows.heap, &mut packed, &mut free)
+        } else {
+            append(cells, number_rank, &mut packed, &mut free)
+        };
+        if !is_exact {
+            break;
+        }
+    }
+    let numbered = (0..).zip(&packed).map(|(row, prefix)| prefix << row_bits | row);
+    let row_mask = (1 << row_bits) - 1;
+    // The stable sort finds and merges the sorted runs that rows mostly arrive in.
+    let mut order: Vec<u32> = if free >= 64 {
+        let mut numbers: Vec<u64> = numbered.map(|number| number as u64).collect();
+        numbers.sort();
+        numbers.iter().map(|&number| number as u32 & row_mask).collect()
+    } else {
+        let mut numbers: Vec<u128> = numbered.collect();
+        numbers.sort();
+        numbers.iter().map(|&number| number as u32 & row_mask).collect()
+    };
+    let compare = |a: &u32, b: &u32| key.compare(rows, *a as usize, rows, *b as usize);
+    let mut starts = vec![0];
+    for alike in order.chunk_by_mut(|&a, &b| packed[a as usize] == packed[b as usize]) {
+        if !is_exact {
+            alike.sort_by(compare);
+        }
+        for same in alike.chunk_by(|a, b| is_exact || compare(a, b).is_eq()) {
+            starts.push(starts[starts.len() - 1] + same.len() as u32);
+        }
+    }
+    Sorted { order: Some(order), starts }
+}
+
+fn starts_if_sorted(rows: &Batch, key: &Key) -> Option<Vec<u32>> {
+    let mut starts = vec![0];
+    for row in 1..rows.rows {
+        match key.compare(rows, row - 1, rows, row) {
+            Ordering::Less => starts.push(row as u32),
+            Ordering::Equal => {}
+            Ordering::Greater => return None,
+        }
+    }
+    starts.extend((rows.rows > 0).then_some(rows.rows as u32));
+    Some(starts)
+}
+
+#[inline]
+fn number_rank(cell: Cell) -> u128 {
+    cell.get().cast_unsigned() ^ 1 << 127
+}
+
+fn append_texts(cells: &[Cell], heap: &Heap, packed: &mut [u128], free: &mut u32) -> bool {
+    // Without its length a short text ranks as it orders, unless it ends in the byte that pads it.
+    let is_plain = |cell: &Cell| cell.is_null() || !cell.is_long() && heap.bytes(cell).last() != Some(&0);
+    if cells.iter().all(is_plain) {
+        return append(cells, |cell| cell.text_order() >> 8, packed, free);
+    }
+    let texts = || cells.iter().filter(|cell| !cell.is_null()).map(|cell| heap.bytes(cell));
+    let first = texts().next().unwrap_or_default();
+    let shared =
+        texts().fold(first.len(), |shared, text| first[..shared].iter().zip(text).take_while(|(a, b)| a == b).count());
+    let rank = |cell: Cell| {
+        let (rest, mut window) = (&heap.bytes(&cell)[shared..], [0; 16]);
+        window[..rest.len().min(15)].copy_from_slice(&rest[..rest.len().min(15)]);
+        u128::from_be_bytes(window) >> 8
+    };
+    append(cells, rank, packed, free);
+    false
+}
+
+/// Shifts a column's ranks into each row's number. False if there was room only for their high bits.
+#[inline]
+fn append(cells: &[Cell], rank: impl Fn(Cell) -> u128, packed: &mut [u128], free: &mut u32) -> bool {
+    let ranks = cells.iter().filter(|cell| !cell.is_null()).map(|&cell| rank(cell));
+    let (least, most, set) =
+        ranks.fold((u128::MAX, 0, 0), |(least, most, set), it| (least.min(it), most.max(it), set | it));
+    let padding = set.trailing_zeros().min(127);
+    // NULL is 0, and the values count from 1.
+    let bits = 128 - ((most.saturating_sub(least) >> padding) + 1).leading_zeros();
+    let (kept, dropped) = (bits.min(*free), bits.saturating_sub(*free));
+    if kept > 0 {
+        for (number, &cell) in packed.iter_mut().zip(cells) {
+            *number =
+                *number << kept | if cell.is_null() { 0 } else { (((rank(cell) - least) >> padding) + 1) >> dropped };
+        }
+    }
+    *free -= kept;
+    dropped == 0
+}

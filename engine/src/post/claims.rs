@@ -1,0 +1,83 @@
+//! Which rows a snapshot, a recomputation or a rebuild replaces.
+
+use rulefold_rules::data::{Batch, KeyTable, Lane, MISSING};
+use rulefold_rules::value::{Cell, Value};
+
+use crate::merge::{Gathered, Origin, Runs};
+
+/// A contribution's claim to replace the stored rows in its slice and scope, and those of earlier contributions.
+/// With neither, it replaces everything.
+#[derive(Default)]
+pub(crate) struct Claim {
+    pub part: usize,
+    pub slice: Vec<(usize, Value)>,
+    /// The scope's fields, and for each value in the result the last file that has it.
+    scope: Option<(Vec<usize>, KeyTable)>,
+    /// Whether that last file also replaces the files before it.
+    takes_latest: bool,
+}
+
+impl Claim {
+    pub fn new(part: usize, slice: Vec<(usize, Value)>, scope: &[usize], takes_latest: bool, runs: &Runs) -> Claim {
+        let (mut table, mut values, mut entries) =
+            (KeyTable::new(scope.len(), vec![Cell::ZERO]), Batch::new(scope.len()), Vec::new());
+        for run in runs.0.iter().filter(|run| run.origin.part == part && !scope.is_empty()) {
+            values.clear();
+            run.unpack(scope.iter().copied(), 0..run.rows, &mut values);
+            let lanes: Vec<Lane> = values.columns.iter().map(|cells| Lane::column(cells)).collect();
+            table.insert(&lanes, &values.heap, &Vec::from_iter(0..run.rows as u32), &mut entries);
+            entries.iter().for_each(|&entry| {
+                *table.cell_mut(entry, scope.len()) = Cell::new(run.origin.file.unwrap_or(0) as i128)
+            });
+        }
+        Claim { part, slice, scope: (!scope.is_empty()).then(|| (scope.to_vec(), table)), takes_latest }
+    }
+
+    /// For each row that it covers, the last file that has the row's scope value.
+    fn covers(&self, rows: &Batch) -> Vec<Option<usize>> {
+        let mut last = vec![Some(0); rows.rows];
+        if let Some((fields, table)) = &self.scope {
+            let (lanes, mut entries): (Vec<Lane>, _) =
+                (fields.iter().map(|&field| Lane::column(&rows.columns[field])).collect(), Vec::new());
+            table.find(&lanes, &rows.heap, &Vec::from_iter(0..rows.rows as u32), &mut entries);
+            last = entries
+                .iter()
+                .map(|&entry| (entry != MISSING).then(|| table.cell(entry, fields.len()).get() as usize))
+                .collect();
+        }
+        for (field, value) in &self.slice {
+            let is_inside =
+                |cell: Cell| value.heap.equal(value.cell, &rows.heap, if cell.is_null() { Cell::NULL } else { cell });
+            last.iter_mut()
+                .zip(&rows.columns[*field])
+                .filter(|(_, cell)| !is_inside(**cell))
+                .for_each(|(last, _)| *last = None);
+        }
+        last
+    }
+}
+
+/// For each stored row, whether a claim replaces it.
+pub(super) fn covered(claims: &[Claim], rows: &Batch) -> Vec<bool> {
+    let mut covered = vec![false; rows.rows];
+    for claim in claims {
+        covered.iter_mut().zip(claim.covers(rows)).for_each(|(covered, last)| *covered |= last.is_some());
+    }
+    covered
+}
+
+/// Drops the incoming rows that a later contribution or a later file replaces.
+pub(super) fn drop_superseded(claims: &[Claim], runs: &Runs, gathered: &mut Gathered) {
+    for claim in claims.iter().filter(|claim| claim.part > 0 || claim.takes_latest) {
+        let is_superseded = |origin: Origin, last: usize| {
+            origin.part < claim.part
+                || (origin.part == claim.part && claim.takes_latest && origin.file.unwrap_or(0) < last)
+        };
+        let rows = (0..).zip(claim.covers(&gathered.rows)).zip(&gathered.runs);
+        let stays = rows
+            .filter(|((_, last), run)| !last.is_some_and(|last| is_superseded(runs.0[**run as usize].origin, last)));
+        let (kept, origins): (Vec<u32>, Vec<u32>) = stays.map(|((row, _), &run)| (row, run)).unzip();
+        gathered.rows.keep(&kept);
+        gathered.runs = origins;
+    }
+}

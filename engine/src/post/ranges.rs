@@ -1,0 +1,119 @@
+//! Cuts a request's keys into ranges along the store's files, and decides which files each range writes again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rulefold_rules::data::Batch;
+
+use super::Posting;
+use crate::error::Result;
+use crate::merge::Key;
+
+#[derive(Clone)]
+pub(super) struct Task {
+    pub files: Range<usize>,
+    /// The incoming rows, as a slice of each run.
+    slices: Arc<Vec<Range<usize>>>,
+    /// Where these are too many for one task: the keys that cut them, and which piece this is.
+    piece: Option<(Arc<Batch>, usize)>,
+    /// Whether other tasks depend on the files being replaced.
+    pub must_rewrite: bool,
+}
+
+impl Task {
+    fn incoming(&self) -> usize {
+        self.slices.iter().map(Range::len).sum()
+    }
+
+    pub fn slices(&self, posting: &Posting) -> Vec<Range<usize>> {
+        match &self.piece {
+            Some((splitters, piece)) => posting.runs.between(&self.slices, &posting.shape.key, splitters, *piece),
+            None => self.slices.to_vec(),
+        }
+    }
+
+    /// The stored rows that belong to this piece.
+    pub fn own_part(&self, rows: Batch, key: &Key) -> Batch {
+        let Some((splitters, piece)) = self.piece.as_ref().filter(|_| rows.rows > 0) else { return rows };
+        let cut = |splitter| {
+            key.position(rows.rows, splitters, splitter, false, |column, row| (rows.columns[column][row], &rows.heap))
+        };
+        rows.slice(
+            (if *piece == 0 { 0 } else { cut(piece - 1) })..if *piece == splitters.rows {
+                rows.rows
+            } else {
+                cut(*piece)
+            },
+        )
+    }
+}
+
+impl Posting<'_> {
+    pub(super) fn tasks(&self) -> Result<Vec<Task>> {
+        let mut tasks: Vec<Task> = Vec::new();
+        for task in self.by_file()? {
+            match tasks.last_mut().filter(|last| self.should_join(last, &task)) {
+                Some(last) => {
+                    let slices =
+                        last.slices.iter().zip(task.slices.iter()).map(|(first, second)| first.start..second.end);
+                    *last =
+                        Task { files: last.files.start..task.files.end, slices: Arc::new(slices.collect()), ..task };
+                }
+                None => tasks.push(task),
+            }
+        }
+        tasks.retain(|task| task.incoming() > 0 || self.rewrites_all || !self.claims.is_empty());
+        Ok(tasks.into_par_iter().flat_map_iter(|task| self.split(task)).collect())
+    }
+
+    /// A task for each file, with the keys from its first up to the next file's.
+    fn by_file(&self) -> Result<Vec<Task>> {
+        let task = |files, slices| Task { files, slices: Arc::new(slices), piece: None, must_rewrite: false };
+        if self.files.is_empty() {
+            return Ok(vec![task(0..0, self.runs.whole())]);
+        }
+        let (schema, key) = (self.shape.schema, &self.shape.key);
+        let (firsts, lasts) =
+            (self.table.bounds(schema, |file| &file.tags.first)?, self.table.bounds(schema, |file| &file.tags.last)?);
+        let splitters = firsts.slice(1..firsts.rows);
+        let each = self.files.par_iter().enumerate().map(|(place, file)| {
+            let slices = self.runs.between(&self.runs.whole(), key, &splitters, place);
+            let reaches_in = |(run, slice): (&crate::merge::Run, &Range<usize>)| {
+                !slice.is_empty() && run.position(key, &lasts, place, true) > slice.start
+            };
+            // Keys that all come after a full file, as new documents do, leave it alone.
+            let is_spared = file.rows() >= self.file_rows / 2 && !self.rewrites_all && self.claims.is_empty();
+            let is_beyond =
+                slices.iter().any(|slice| !slice.is_empty()) && !self.runs.0.iter().zip(&slices).any(reaches_in);
+            task(if is_spared && is_beyond { place + 1..place + 1 } else { place..place + 1 }, slices)
+        });
+        Ok(each.collect())
+    }
+
+    /// Joins small neighbours when one of them is written anyway, so that deletions leave no litter of tiny files.
+    fn should_join(&self, first: &Task, second: &Task) -> bool {
+        let stored = |task: &Task| self.files[task.files.clone()].iter().map(|file| file.rows()).sum::<usize>();
+        let incoming = first.incoming() + second.incoming();
+        let are_neighbours = !first.files.is_empty() && !second.files.is_empty();
+        are_neighbours && incoming > 0 && stored(first) + stored(second) + incoming <= self.file_rows / 2
+    }
+
+    fn split(&self, task: Task) -> Vec<Task> {
+        // Without stored rows to share, smaller pieces cost nothing and keep every thread busy.
+        let for_threads =
+            task.incoming().div_ceil(rayon::current_num_threads()).clamp(self.file_rows.div_ceil(4), self.file_rows);
+        let pieces = if task.files.is_empty() {
+            task.incoming().div_ceil(for_threads)
+        } else {
+            task.incoming() / (2 * self.file_rows)
+        };
+        if pieces < 2 {
+            return vec![task];
+        }
+        let splitters = Arc::new(self.runs.splitters(&task.slices, &self.shape.key, pieces));
+        (0..=splitters.rows)
+            .map(|piece| Task { piece: Some((splitters.clone(), piece)), must_rewrite: true, ..task.clone() })
+            .collect()
+    }
+}

@@ -1,0 +1,226 @@
+//! Reads files in blocks, on every thread at once.
+//!
+//! A block holds the records that start in it. Its thread guesses that its first line starts a record, and splits it.
+//! The block before then says where it really ended, and the rare wrong guess, inside a quoted value, is done again.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use rayon::prelude::*;
+use rulefold_rules::limits;
+
+use super::grid::{count_lines, next_line};
+use super::layout::{not_utf8, too_long};
+use super::numbers::MARGIN;
+use super::{Cells, Grid, Irregular, Layout, Scanner, TextPackage, scan, split_irregular};
+use crate::error::{Error, Result};
+use crate::parallel::{Input, Opener, Turnstile, Visit, locked};
+use crate::source::fingerprint::read_at;
+use crate::source::{Fingerprint, fingerprint};
+
+pub(crate) struct DelimitedInput<'a> {
+    layouts: &'a [Layout],
+    cells: &'a Cells<'a>,
+    /// Each piece's file and bytes.
+    pieces: Vec<(usize, Range<u64>)>,
+    /// The offset and line at which the next block's records start.
+    position: Turnstile<(u64, u64)>,
+    /// Kept only where the blocks are the fingerprint's chunks.
+    hashes: Option<Mutex<Vec<u128>>>,
+}
+
+/// Some of a file's bytes, with a margin on either side for readers that load whole words.
+#[derive(Default)]
+struct Block {
+    buffer: Vec<u8>,
+    /// The offset in the file of the first byte after the margin, and how many bytes follow it.
+    offset: u64,
+    length: usize,
+    /// Whether the bytes reach the end of the file's records. They then end with a line end.
+    is_last: bool,
+    grid: Grid,
+    /// The cells of an irregular block.
+    plain: Vec<u8>,
+}
+
+/// The records that a block's grid describes.
+struct Cut {
+    bytes: Range<usize>,
+    is_regular: bool,
+}
+
+impl<'a> DelimitedInput<'a> {
+    pub fn new(layouts: &'a [Layout], cells: &'a Cells, block_bytes: Option<u64>) -> DelimitedInput<'a> {
+        let step = block_bytes.unwrap_or(Fingerprint::CHUNK);
+        let blocks = |(file, layout): (usize, &Layout)| {
+            let size = layout.size;
+            (0..size).step_by(step as usize).map(move |start| (file, start..size.min(start + step)))
+        };
+        let pieces: Vec<_> = layouts.iter().enumerate().flat_map(blocks).collect();
+        let hashes = block_bytes.is_none().then(|| Mutex::new(vec![0; pieces.len()]));
+        DelimitedInput { layouts, cells, pieces, position: Turnstile::new((0, 0)), hashes }
+    }
+
+    /// The fingerprint of each file, once all have been read. Fails if one has changed meanwhile.
+    pub fn fingerprints(&self) -> Result<Vec<String>> {
+        let each = self.layouts.par_iter().enumerate().map(|(file, layout)| {
+            let pieces = self.pieces.partition_point(|it| it.0 < file)..self.pieces.partition_point(|it| it.0 <= file);
+            let taken = match self.hashes.as_ref().filter(|_| layout.decoded.is_none()) {
+                Some(hashes) => Fingerprint::of_chunks(locked(hashes)[pieces].to_vec()),
+                None => fingerprint(&layout.file)?,
+            };
+            layout.file.check_unchanged().map(|()| taken)
+        });
+        each.collect()
+    }
+
+    fn read(&self, piece: usize, block: &mut Block, visit: Visit) -> Result<()> {
+        const OVERLAP: u64 = 1 << 12;
+        let (file, range) = &self.pieces[piece];
+        let layout = &self.layouts[*file];
+        block.fill(layout, range.start.saturating_sub(1), range.end + OVERLAP)?;
+        if let Some(hashes) = &self.hashes {
+            let chunk =
+                &block.buffer[MARGIN + (range.start - block.offset) as usize..][..(range.end - range.start) as usize];
+            let hash = Fingerprint::of_chunk(chunk);
+            locked(hashes)[piece] = hash;
+        }
+        block.limit(layout);
+        let end = range.end.min(layout.data.end);
+        let guess = match range.start <= layout.data.start {
+            true => Some(layout.data.start),
+            false => next_line(block.bytes(), 0).map(|start| block.offset + start as u64),
+        };
+        let guessed = guess.filter(|&start| start < end).and_then(|start| block.cut(layout, start..end).ok());
+        let settled = self.position.pass(piece, |position| {
+            let (start, line) = if range.start == 0 { (layout.data.start, layout.first_line) } else { *position };
+            // A failure leaves a position beyond every block, so that the blocks after it read nothing.
+            *position = (u64::MAX, line);
+            let cut = match guessed {
+                _ if start >= end => block.nothing(),
+                Some(cut) if guess == Some(start) => cut,
+                _ => block.cut_for_certain(layout, start..end, line)?,
+            };
+            *position = (start.saturating_add(cut.bytes.len() as u64), line + u64::from(block.grid.lines));
+            Ok((cut, line))
+        });
+        let Some((cut, line)) = settled.transpose()? else { return Ok(()) };
+        let bytes = &block.buffer[MARGIN..][cut.bytes.clone()];
+        let invalid = |offset: usize| not_utf8(&layout.file.name, line + u64::from(count_lines(&bytes[..offset])));
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| invalid(error.valid_up_to()))?;
+        let (text, padded) = match cut.is_regular {
+            true => (text, &block.buffer[cut.bytes.start..]),
+            false => (simdutf8::basic::from_utf8(&block.plain[MARGIN..]).map_err(|_| invalid(0))?, &block.plain[..]),
+        };
+        block.grid.drop_blank_records(text);
+        let (grid, name, columns, width) = (&block.grid, &layout.file.name, &layout.columns, layout.width);
+        visit(&TextPackage {
+            cells: self.cells,
+            grid,
+            text,
+            padded,
+            name,
+            file_number: *file,
+            first_line: line,
+            columns,
+            width,
+        })
+    }
+}
+
+impl Input for DelimitedInput<'_> {
+    fn weights(&self) -> Vec<u64> {
+        self.pieces.iter().map(|(_, range)| range.end - range.start).collect()
+    }
+
+    fn opener(&self) -> Opener<'_> {
+        let mut block = Block::default();
+        Box::new(move |piece, visit| self.read(piece, &mut block, visit))
+    }
+
+    fn close_after(&self, piece: usize) {
+        self.position.close_after(piece);
+    }
+}
+
+impl Block {
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[MARGIN..][..self.length]
+    }
+
+    fn fill(&mut self, layout: &Layout, offset: u64, until: u64) -> Result<()> {
+        (self.offset, self.length) = (offset, (until.min(layout.size) - offset) as usize);
+        if self.buffer.len() < self.length + 3 * MARGIN {
+            self.buffer.resize(self.length + 3 * MARGIN, 0);
+        }
+        read_at(&layout.path, offset, &mut self.buffer[MARGIN..][..self.length])
+    }
+
+    /// Cuts off the footer, and ends the last record.
+    fn limit(&mut self, layout: &Layout) {
+        self.is_last = self.offset + self.length as u64 >= layout.data.end;
+        if self.is_last {
+            self.length = layout.data.end.saturating_sub(self.offset) as usize + 1;
+            self.buffer[MARGIN + self.length - 1] = b'\n';
+        }
+    }
+
+    fn nothing(&mut self) -> Cut {
+        self.grid.clear();
+        Cut { bytes: 0..0, is_regular: true }
+    }
+
+    /// Splits the records that start in this part of the file. The offsets of an error count from its start.
+    fn cut(&mut self, layout: &Layout, part: Range<u64>) -> Result<Cut, Irregular> {
+        let (start, least) = ((part.start - self.offset) as usize, (part.end - part.start) as usize);
+        let bytes = &self.buffer[MARGIN..][start..self.length];
+        let end = next_line(bytes, least - 1).ok_or(Irregular::Incomplete(None))?;
+        if scan(Scanner::Fastest, &bytes[..end], layout.delimiter, &mut self.grid) {
+            return Ok(Cut { bytes: start..start + end, is_regular: true });
+        }
+        let end = split_irregular(bytes, least, layout.delimiter, &mut self.grid, &mut self.plain)?;
+        self.plain.splice(0..0, [0; MARGIN]);
+        self.plain.extend([0; MARGIN]);
+        Ok(Cut { bytes: start..start + end, is_regular: false })
+    }
+
+    /// As `cut`, reading on until the last record ends.
+    fn cut_for_certain(&mut self, layout: &Layout, part: Range<u64>, first_line: u64) -> Result<Cut> {
+        loop {
+            let (start, outcome) = ((part.start - self.offset) as usize, self.cut(layout, part.clone()));
+            let line = |offset: usize| first_line + u64::from(count_lines(&self.bytes()[start..][..offset]));
+            let wrong =
+                |offset, problem| Err(Error::failed(format!("{}, line {}: {problem}", layout.file.name, line(offset))));
+            let (overlap, in_last_record) =
+                (self.offset + self.length as u64 - part.end, (part.end - part.start - 1) as usize);
+            match outcome {
+                Ok(cut) => {
+                    let last =
+                        self.grid.records.last().map_or(0, |record| self.grid.starts[record.first as usize] as usize);
+                    return if cut.bytes.len() - last > limits::BYTES + 2 {
+                        Err(too_long(&layout.file.name, line(in_last_record)))
+                    } else {
+                        Ok(cut)
+                    };
+                }
+                Err(Irregular::TextAfterQuote(open)) => {
+                    return wrong(
+                        open,
+                        "a quote opens a value here, but the next quote is not at the value's end. \
+                                        Close the quote, or write each quote inside a quoted value twice",
+                    );
+                }
+                Err(Irregular::Incomplete(open)) if self.is_last => {
+                    return wrong(open.unwrap_or(0), "this quote is never closed");
+                }
+                Err(Irregular::Incomplete(open)) if overlap > limits::BYTES as u64 => {
+                    return Err(too_long(&layout.file.name, line(open.unwrap_or(in_last_record))));
+                }
+                Err(Irregular::Incomplete(_)) => {
+                    self.fill(layout, self.offset, part.end + (8 * overlap).min(limits::BYTES as u64 + 2))?;
+                    self.limit(layout);
+                }
+            }
+        }
+    }
+}

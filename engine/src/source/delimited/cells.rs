@@ -1,0 +1,193 @@
+//! Reads the cells of split text as the values of a source's fields.
+
+use std::ops::Range;
+
+use rulefold_rules::machine::Records;
+use rulefold_rules::model::Source;
+use rulefold_rules::program::Input;
+use rulefold_rules::value::{Cell, Heap, Spelling, Type, parse, quoted};
+
+use super::Grid;
+use super::grid::Record;
+use super::numbers::{self, MARGIN};
+use crate::parallel::Package;
+
+/// A source's settings for its cells, worked out once.
+pub(crate) struct Cells<'a> {
+    source: &'a Source,
+    spellings: Vec<Spelling>,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(source: &'a Source) -> Cells<'a> {
+        Cells { source, spellings: source.fields.values().map(|field| source.spelling(field)).collect() }
+    }
+
+    fn parse(&self, cell: &str, input: &Input, heap: &mut Heap) -> Result<Cell, String> {
+        let settings = &self.source.delimited;
+        let value = if settings.trim { cell.trim() } else { cell };
+        if settings.null.iter().any(|null| null == value) {
+            return Ok(Cell::NULL);
+        }
+        parse(value, input.read_as, &self.spellings[input.field], heap).map_err(|problem| {
+            let is_placeholder = !input.read_as.is_text() && !value.contains(|it: char| it.is_ascii_digit());
+            if is_placeholder { problem + "; if it stands for no value, list it in `null`" } else { problem }
+        })
+    }
+
+    /// Gives `visit` records that are already cut into the source's fields, each with its line.
+    pub fn with_package<T>(
+        &self,
+        name: &str,
+        records: &[(u64, Vec<String>)],
+        visit: impl FnOnce(&TextPackage) -> T,
+    ) -> T {
+        let (mut grid, mut bytes) = (Grid::default(), Vec::new());
+        grid.clear();
+        for (line, cells) in records {
+            grid.push(cells.iter().map(String::as_bytes), *line as u32, &mut bytes);
+        }
+        let (padded, columns) =
+            ([&[0; MARGIN][..], &bytes, &[0; MARGIN]].concat(), Vec::from_iter(0..self.spellings.len()));
+        let (grid, text, width) = (&grid, str::from_utf8(&bytes).unwrap_or_default(), columns.len());
+        visit(&TextPackage {
+            cells: self,
+            grid,
+            text,
+            padded: &padded,
+            name,
+            file_number: 0,
+            first_line: 0,
+            columns: &columns,
+            width,
+        })
+    }
+}
+
+pub(crate) struct TextPackage<'a> {
+    pub(super) cells: &'a Cells<'a>,
+    pub(super) grid: &'a Grid,
+    pub(super) text: &'a str,
+    /// The same text with its margins.
+    pub(super) padded: &'a [u8],
+    pub(super) name: &'a str,
+    pub(super) file_number: usize,
+    pub(super) first_line: u64,
+    pub(super) columns: &'a [usize],
+    pub(super) width: usize,
+}
+
+impl TextPackage<'_> {
+    /// Reads each cell with `quick`, and gives the rows for which that had no answer.
+    #[inline(always)]
+    fn read_quickly(
+        &self,
+        records: &[Record],
+        column: usize,
+        out: &mut [Cell],
+        quick: impl Fn(Range<usize>) -> Option<Cell>,
+    ) -> Vec<u32> {
+        let mut left = Vec::new();
+        for (row, (cell, &record)) in (0..).zip(out.iter_mut().zip(records)) {
+            let mut span = if column < record.width as usize { self.grid.span(record, column) } else { 0..0 };
+            if self.grid.has_quotes && self.padded[MARGIN + span.start] == b'"' && span.len() >= 2 {
+                span = span.start + 1..span.end - 1;
+            }
+            match if span.is_empty() { Some(Cell::NULL) } else { quick(span) } {
+                Some(value) => *cell = value,
+                None => left.push(row),
+            }
+        }
+        left
+    }
+}
+
+impl Records for TextPackage<'_> {
+    fn count(&self) -> usize {
+        self.grid.records.len()
+    }
+
+    fn file(&self) -> Option<&str> {
+        Some(self.name)
+    }
+
+    fn line(&self, record: usize) -> Option<u64> {
+        Some(self.first_line + u64::from(self.grid.records[record].line))
+    }
+
+    fn check(&self, records: Range<usize>, bad: &mut Vec<(u32, String)>) {
+        for (row, &record) in
+            (0..).zip(&self.grid.records[records]).filter(|(_, record)| record.width as usize != self.width)
+        {
+            let (found, wanted, cells) = (record.width as usize, self.width, || self.grid.cells(self.text, record));
+            let advice = match cells().skip(wanted).any(|cell| !cell.trim().is_empty()) {
+                true => "a value that holds the separator needs quotes",
+                false if found < wanted => "`skip_footer` drops closing lines",
+                false => continue,
+            };
+            let shown: Vec<String> = cells().take(wanted + 8).map(|cell| quoted(&cell)).collect();
+            let plural = if found == 1 { "" } else { "s" };
+            bad.push((
+                row,
+                format!("the row has {found} cell{plural} instead of {wanted} ({}); {advice}", shown.join(", ")),
+            ));
+        }
+    }
+
+    fn read(
+        &self,
+        input: &Input,
+        records: Range<usize>,
+        out: &mut [Cell],
+        heap: &mut Heap,
+        bad: &mut Vec<(u32, String)>,
+    ) {
+        let (records, column, padded) = (&self.grid.records[records], self.columns[input.field], self.padded);
+        let (spelling, ty) = (&self.cells.spellings[input.field], input.read_as);
+        let null = &self.cells.source.delimited.null;
+        let could_be_null =
+            null.iter().any(|null| !null.is_empty() && (ty.is_text() || null.contains(|it: char| it.is_ascii_digit())));
+        let left = match (ty, ty.scale()) {
+            _ if could_be_null || spelling.date_format.is_some() => self.read_quickly(records, column, out, |_| None),
+            (_, Some(scale)) => {
+                let ((least, most), point) = (ty.bounds(), spelling.decimal as u8);
+                self.read_quickly(records, column, out, |span| {
+                    numbers::exact(padded, span, scale, point)
+                        .filter(|&digits| least <= digits && digits <= most)
+                        .map(Cell::new)
+                })
+            }
+            (Type::Date, _) => self.read_quickly(records, column, out, |span| numbers::date(padded, span)),
+            (Type::Text | Type::Char(_), _) => {
+                let most = ty.length().map_or(usize::MAX, |length| length as usize).min(Cell::SHORT_TEXT_BYTES);
+                let is_escaped = |span: &Range<usize>| {
+                    padded[MARGIN + span.end] == b'"' && padded[MARGIN..][span.clone()].contains(&b'"')
+                };
+                self.read_quickly(records, column, out, |span| {
+                    numbers::short_text(padded, span.clone(), most).filter(|_| !is_escaped(&span))
+                })
+            }
+            _ => self.read_quickly(records, column, out, |_| None),
+        };
+        for row in left {
+            let cell = self.grid.cell(self.text, records[row as usize], column);
+            out[row as usize] = self.cells.parse(&cell, input, heap).unwrap_or_else(|problem| {
+                bad.push((row, problem));
+                Cell::NULL
+            });
+        }
+    }
+}
+
+impl Package for TextPackage<'_> {
+    fn file_number(&self) -> usize {
+        self.file_number
+    }
+
+    fn written(&self, record: usize) -> Vec<String> {
+        self.columns
+            .iter()
+            .map(|&column| self.grid.cell(self.text, self.grid.records[record], column).into_owned())
+            .collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! Where the cells of a block of text are.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Record {
+    /// The place in `starts` of its first cell, and how many cells it has.
+    pub first: u32,
+    pub width: u32,
+    /// The line ends in the block before it.
+    pub line: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Grid {
+    /// Where each cell starts. It ends one byte before the next starts. Surplus entries mean nothing.
+    pub(super) starts: Vec<u32>,
+    pub(super) records: Vec<Record>,
+    /// The line ends in the whole block.
+    pub(super) lines: u32,
+    /// Whether quoted cells still have their quotes.
+    pub(super) has_quotes: bool,
+}
+
+impl Grid {
+    pub(super) fn clear(&mut self) {
+        self.starts.clear();
+        self.starts.push(0);
+        self.records.clear();
+        (self.lines, self.has_quotes) = (0, false);
+    }
+
+    /// Adds a record of plain cells, which are appended to `text`.
+    pub(super) fn push<'a>(&mut self, cells: impl Iterator<Item = &'a [u8]>, line: u32, text: &mut Vec<u8>) {
+        let first = self.starts.len() as u32 - 1;
+        for cell in cells {
+            text.extend_from_slice(cell);
+            text.push(b'\n');
+            self.starts.push(text.len() as u32);
+        }
+        self.records.push(Record { first, width: self.starts.len() as u32 - 1 - first, line });
+    }
+
+    #[inline]
+    pub(super) fn span(&self, record: Record, column: usize) -> Range<usize> {
+        let place = record.first as usize + column;
+        self.starts[place] as usize..self.starts[place + 1] as usize - 1
+    }
+
+    /// A cell's value, or nothing where the record is too short.
+    pub(super) fn cell<'a>(&self, text: &'a str, record: Record, column: usize) -> Cow<'a, str> {
+        let cell = if column < record.width as usize { &text[self.span(record, column)] } else { "" };
+        match cell.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).filter(|_| self.has_quotes) {
+            Some(inner) if inner.contains('"') => inner.replace("\"\"", "\"").into(),
+            Some(inner) => inner.into(),
+            None => cell.into(),
+        }
+    }
+
+    pub(super) fn cells<'a>(&self, text: &'a str, record: Record) -> impl Iterator<Item = Cow<'a, str>> {
+        (0..record.width as usize).map(move |column| self.cell(text, record, column))
+    }
+
+    /// Drops blank rows and rows of bare separators.
+    pub(super) fn drop_blank_records(&mut self, text: &str) {
+        let mut records = std::mem::take(&mut self.records);
+        records.retain(|&record| {
+            text.as_bytes()[self.starts[record.first as usize] as usize].is_ascii_alphanumeric()
+                || self.cells(text, record).any(|cell| !cell.trim().is_empty())
+        });
+        self.records = records;
+    }
+
+    /// Each record's line, counted from 0, and its cells.
+    pub fn rows(&self, text: &str) -> Vec<(u32, Vec<String>)> {
+        self.records
+            .iter()
+            .map(|&record| (record.line, self.cells(text, record).map(Cow::into_owned).collect()))
+            .collect()
+    }
+}
+
+/// Where the line that `from` lies in ends and the next starts. `None` if the bytes end before that is known.
+pub(super) fn next_line(bytes: &[u8], from: usize) -> Option<usize> {
+    let end = from + memchr::memchr2(b'\n', b'\r', bytes.get(from..)?)?;
+    Some(if bytes[end] == b'\r' && *bytes.get(end + 1)? == b'\n' { end + 2 } else { end + 1 })
+}
+
+/// LF, CRLF and CR each count once.
+pub(super) fn count_lines(bytes: &[u8]) -> u32 {
+    memchr::memchr2_iter(b'\n', b'\r', bytes)
+        .filter(|&at| !(bytes[at] == b'\n' && at > 0 && bytes[at - 1] == b'\r'))
+        .count() as u32
+}

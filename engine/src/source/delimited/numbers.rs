@@ -1,0 +1,86 @@
+//! Reads the plainest spellings of numbers and dates eight bytes at a time, without a branch on their length.
+//!
+//! `None` means only that the general parser must decide. Spans count from the first byte after the margin.
+
+use std::ops::Range;
+
+use rulefold_rules::value::{Cell, calendar, decimal};
+
+/// How many bytes may be read before and after the text.
+pub(super) const MARGIN: usize = 16;
+
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+
+/// The eight bytes before `end`.
+#[inline(always)]
+fn word_before(padded: &[u8], end: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*padded.get(MARGIN + end - 8..)?.first_chunk()?))
+}
+
+/// The value of the last `count` bytes of a word, from 1 to 8, if they are all digits.
+#[inline(always)]
+fn value(word: u64, count: usize) -> Option<u64> {
+    let digits = (word ^ ZEROS) & u64::MAX << (64 - 8 * count);
+    if (digits.wrapping_add(0x7676_7676_7676_7676) | digits) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let pairs = digits.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;
+    let fours = pairs.wrapping_mul(100 << 16 | 1) >> 16 & 0x0000_ffff_0000_ffff;
+    Some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
+}
+
+/// One to sixteen digits.
+#[inline(always)]
+fn digits(padded: &[u8], span: Range<usize>) -> Option<u64> {
+    match span.end.wrapping_sub(span.start) {
+        count @ 1..=8 => value(word_before(padded, span.end)?, count),
+        count @ 9..=16 => Some(
+            value(word_before(padded, span.end - 8)?, count - 8)? * 100_000_000
+                + value(word_before(padded, span.end)?, 8)?,
+        ),
+        _ => None,
+    }
+}
+
+/// Digits, perhaps after a minus, with no more places than `scale`.
+#[inline(always)]
+pub(super) fn exact(padded: &[u8], span: Range<usize>, scale: u8, point: u8) -> Option<i128> {
+    let is_negative = *padded.get(MARGIN + span.start)? == b'-';
+    let (start, end, unit) = (span.start + usize::from(is_negative), span.end, decimal::power(scale) as u64);
+    let is_point = |places: usize| end > start + places + 1 && padded[MARGIN + end - places - 1] == point;
+    let with_places = |places: usize, factor: u64| {
+        let (whole, fraction) = (digits(padded, start..end - places - 1)?, digits(padded, end - places..end)?);
+        Some(u128::from(whole) * u128::from(unit) + u128::from(fraction * factor))
+    };
+    let magnitude = if scale > 0 && is_point(scale.into()) {
+        with_places(scale.into(), 1)?
+    } else if let Some(whole) = digits(padded, start..end) {
+        u128::from(whole) * u128::from(unit)
+    } else {
+        let places = (1..scale).find(|&places| is_point(places.into()))?;
+        with_places(places.into(), decimal::power(scale - places) as u64)?
+    } as i128;
+    Some(if is_negative { -magnitude } else { magnitude })
+}
+
+/// `2024-03-14`, `20240314` and `14.03.2024`.
+#[inline(always)]
+pub(super) fn date(padded: &[u8], span: Range<usize>) -> Option<Cell> {
+    let word = match *padded.get(MARGIN + span.start..MARGIN + span.end)? {
+        [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2]
+        | [y1, y2, y3, y4, m1, m2, d1, d2]
+        | [d1, d2, b'.', m1, m2, b'.', y1, y2, y3, y4] => u64::from_le_bytes([y1, y2, y3, y4, m1, m2, d1, d2]),
+        _ => return None,
+    };
+    let number = value(word, 8)? as u32;
+    calendar::from_parts((number / 10_000).into(), (number / 100 % 100).into(), (number % 100).into()).map(Cell::from)
+}
+
+/// Text of at most `most` bytes that fits a cell and has nothing to trim or unquote.
+#[inline(always)]
+pub(super) fn short_text(padded: &[u8], span: Range<usize>, most: usize) -> Option<Cell> {
+    let (window, length) = (*padded.get(MARGIN + span.start..)?.first_chunk::<16>()?, span.len());
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b'"';
+    (length.wrapping_sub(1) < most && is_plain(window[0]) && is_plain(window[(length - 1) & 15]))
+        .then(|| Cell::from_window(window, length))
+}

@@ -1,0 +1,10 @@
+//! Where records come from: files, and rows that are already in memory or in a store.
+
+pub mod delimited;
+mod files;
+mod fingerprint;
+mod rows;
+
+pub(crate) use files::{Finder, SourceFile};
+pub(crate) use fingerprint::{Fingerprint, fingerprint};
+pub(crate) use rows::RowsInput;

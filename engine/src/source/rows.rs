@@ -1,0 +1,88 @@
+//! Rows that already have their types, as the input of a program.
+
+use std::ops::Range;
+
+use rulefold_rules::data::Batch;
+use rulefold_rules::machine::Records;
+use rulefold_rules::program;
+use rulefold_rules::value::{Cell, Heap};
+
+use crate::error::Result;
+use crate::parallel::{Input, Opener, Package};
+use crate::store::Schema;
+
+pub(crate) struct RowsInput<'a> {
+    pub name: &'a str,
+    pub schema: &'a Schema,
+    /// The number of rows in each piece.
+    pub sizes: Vec<u64>,
+    /// Gives a piece. Columns that the program does not read may be empty.
+    pub load: Box<dyn Fn(usize) -> Result<Batch> + Sync + 'a>,
+}
+
+impl<'a> RowsInput<'a> {
+    pub fn of_batch(name: &'a str, schema: &'a Schema, rows: &'a Batch) -> RowsInput<'a> {
+        const PIECE: usize = 1 << 14;
+        let piece = move |index: usize| index * PIECE..rows.rows.min((index + 1) * PIECE);
+        let sizes = (0..rows.rows.div_ceil(PIECE)).map(|index| piece(index).len() as u64).collect();
+        RowsInput { name, schema, sizes, load: Box::new(move |index| Ok(rows.slice(piece(index)))) }
+    }
+}
+
+impl Input for RowsInput<'_> {
+    fn weights(&self) -> Vec<u64> {
+        self.sizes.clone()
+    }
+
+    fn opener(&self) -> Opener<'_> {
+        Box::new(|piece, visit| {
+            let first = self.sizes[..piece].iter().sum();
+            visit(&RowsPackage { name: self.name, schema: self.schema, rows: &(self.load)(piece)?, first })
+        })
+    }
+}
+
+struct RowsPackage<'a> {
+    pub name: &'a str,
+    pub schema: &'a Schema,
+    pub rows: &'a Batch,
+    /// How many rows come before these.
+    pub first: u64,
+}
+
+impl Records for RowsPackage<'_> {
+    fn count(&self) -> usize {
+        self.rows.rows
+    }
+
+    fn file(&self) -> Option<&str> {
+        None
+    }
+
+    fn line(&self, _: usize) -> Option<u64> {
+        None
+    }
+
+    fn read(
+        &self,
+        input: &program::Input,
+        records: Range<usize>,
+        out: &mut [Cell],
+        heap: &mut Heap,
+        _: &mut Vec<(u32, String)>,
+    ) {
+        for (cell, &stored) in out.iter_mut().zip(&self.rows.columns[input.field][records]) {
+            *cell = heap.adopt(stored, &self.rows.heap);
+        }
+    }
+}
+
+impl Package for RowsPackage<'_> {
+    fn blame(&self, record: usize, problem: &str) -> String {
+        match self.schema.order().as_slice() {
+            _ if self.name.is_empty() => problem.into(),
+            [] => format!("`{}`, row {}: {problem}", self.name, self.first + record as u64 + 1),
+            key => format!("`{}`, the row with {}: {problem}", self.name, self.schema.describe(key, self.rows, record)),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Writes a table's next version: first its files, which nothing reads yet, and then the one log entry that names them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+
+use rulefold_rules::data::Batch;
+use rulefold_rules::model::Kind;
+use rulefold_rules::value::printed;
+
+use super::log::{Action, CommitInfo, DataFile, Entry, KIND_PROPERTY, Metadata, Protocol, Removal, Tags};
+use super::statistics::statistics;
+use super::table::{CHECKPOINT_EVERY, LOG, OWN};
+use super::{Change, Extra, FORMAT, Note, Schema, Table, checkpoint, parquet};
+use crate::error::{Error, Result};
+use crate::parallel::locked;
+use crate::warehouse::{Disk, Step};
+
+pub(crate) const CHANGE_DATA: &str = "_change_data";
+
+/// The files of a commit to be. They are removed again unless it is made.
+pub(crate) struct Draft {
+    disk: Arc<dyn Disk>,
+    folder: PathBuf,
+    written: Mutex<Vec<PathBuf>>,
+    /// Syncs files on a thread of its own, so that the disk works while the processors do.
+    syncer: Option<(mpsc::Sender<PathBuf>, JoinHandle<Result<()>>)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub operation: &'static str,
+    /// The schema from now on.
+    pub schema: Option<Schema>,
+    pub added: Vec<DataFile>,
+    pub removed: Vec<DataFile>,
+    /// Without any, readers take the removed files as deleted rows and the added ones as inserted.
+    pub changes: Vec<DataFile>,
+    pub note: Note,
+}
+
+impl Draft {
+    pub fn new(table: &Table) -> Result<Draft> {
+        if table.state.entries == 0 {
+            table.disk.make_folders(&table.folder, &[LOG, OWN, CHANGE_DATA])?;
+        }
+        let (disk, (sender, paths)) = (table.disk.clone(), mpsc::channel::<PathBuf>());
+        let syncer =
+            std::thread::Builder::new().spawn(move || paths.iter().try_for_each(|path| disk.step(Step::Sync(&path))));
+        let syncer = Some((sender, syncer.map_err(Error::on("start a thread for", &table.folder))?));
+        Ok(Draft { disk: table.disk.clone(), folder: table.folder.clone(), written: Mutex::default(), syncer })
+    }
+
+    /// Writes a file under a new name with this start and ending, and gives that name.
+    fn write(&self, start: &str, ending: &str, bytes: &[u8]) -> Result<String> {
+        let name = format!("{start}-{}.{ending}", uuid::Uuid::new_v4().simple());
+        let path = self.folder.join(&name);
+        locked(&self.written).push(path.clone());
+        self.disk.write(&path, bytes)?;
+        // If the syncer has failed, the commit hears why.
+        self.syncer.iter().for_each(|(sender, _)| _ = sender.send(path.clone()));
+        Ok(name)
+    }
+
+    pub fn write_own(&self, start: &str, bytes: &[u8]) -> Result<String> {
+        self.write(&format!("{OWN}/{start}"), "json", bytes)
+    }
+
+    fn write_parquet(
+        &self,
+        start: &str,
+        rows: &Batch,
+        range: Range<usize>,
+        schema: &Schema,
+        extra: Extra,
+    ) -> Result<DataFile> {
+        let bytes =
+            parquet::write(rows, range.clone(), schema, extra).map_err(Error::on("encode rows for", &self.folder))?;
+        let tags = Tags { rows: range.len().to_string(), checksum: parquet::checksum(&bytes), ..Tags::default() };
+        let (path, size) = (self.write(start, "parquet", &bytes)?, bytes.len() as u64);
+        Ok(DataFile {
+            path,
+            partition_values: BTreeMap::new(),
+            size,
+            modification_time: None,
+            data_change: false,
+            stats: None,
+            tags,
+        })
+    }
+
+    /// Writes some rows, at least one. `first_row` is the number in a staging store of the batch's first row.
+    pub fn write_rows(
+        &self,
+        rows: &Batch,
+        range: Range<usize>,
+        schema: &Schema,
+        extra: Extra,
+        first_row: usize,
+    ) -> Result<DataFile> {
+        let key = |row: usize| {
+            let value = |&field: &usize| {
+                Some(rows.columns[field][row])
+                    .filter(|it| !it.is_null())
+                    .map(|it| printed(schema.fields[field].ty, it, &rows.heap))
+            };
+            crate::json(&if schema.kind == Kind::Staging {
+                vec![Some((first_row + row).to_string())]
+            } else {
+                schema.key.iter().map(value).collect()
+            })
+        };
+        let mut file = self.write_parquet("part", rows, range.clone(), schema, extra)?;
+        (file.tags.first, file.tags.last) = (key(range.start), key(range.end - 1));
+        Ok(DataFile {
+            modification_time: Some(crate::now_micros() / 1000),
+            data_change: true,
+            stats: Some(statistics(rows, range, schema)),
+            ..file
+        })
+    }
+
+    /// Writes rows that are each followed by their kind of change.
+    pub fn write_changes(&self, mut rows: Batch, schema: &Schema) -> Result<DataFile> {
+        Change::translate(&mut rows.columns[schema.fields.len()], &mut rows.heap, true);
+        self.write_parquet(&format!("{CHANGE_DATA}/cdc"), &rows, 0..rows.rows, schema, Extra::Change)
+    }
+
+    fn finish_syncing(&mut self) -> Result<()> {
+        let Some((sender, thread)) = self.syncer.take() else { return Ok(()) };
+        drop(sender);
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// Makes the commit. After an error the table is as it was, unless `table` has moved on: then the commit is there,
+    /// but may not survive a power failure.
+    pub fn commit(mut self, table: &mut Table, commit: Commit) -> Result<()> {
+        self.finish_syncing()?;
+        let folders: std::collections::BTreeSet<PathBuf> =
+            locked(&self.written).iter().filter_map(|path| Some(path.parent()?.into())).collect();
+        folders.iter().try_for_each(|folder| self.disk.step(Step::Sync(folder)))?;
+        let (version, text) = (table.state.entries, entry_text(table, commit));
+        let entry = Entry::parse(text.as_bytes()).map_err(|_| Error::failed("the commit could not be read back"))?;
+        self.disk.put(&table.entry_path(version), text.as_bytes(), false)?;
+        locked(&self.written).clear();
+        table.state.apply(entry);
+        table.settle()?;
+        table.sync_log()?;
+        if version > 0 && version % CHECKPOINT_EVERY == 0 {
+            // The commit stands without its checkpoint, and the next one makes up for it.
+            _ = checkpoint::write(table);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        _ = self.finish_syncing();
+        // What cannot be removed harms nothing, and a vacuum finds it.
+        locked(&self.written).iter().for_each(|path| _ = self.disk.step(Step::Remove(path)));
+    }
+}
+
+fn entry_text(table: &Table, commit: Commit) -> String {
+    let (now, engine_info) = (crate::now_micros() / 1000, concat!("rulefold ", env!("CARGO_PKG_VERSION")).into());
+    let info = CommitInfo {
+        timestamp: now,
+        operation: commit.operation.into(),
+        engine_info,
+        rulefold: Note { format: FORMAT, ..commit.note },
+    };
+    let mut actions = vec![Action { commit_info: Some(info), ..Action::default() }];
+    actions.extend((table.state.entries == 0).then(|| Action { protocol: Some(Protocol::OURS), ..Action::default() }));
+    let metadata = commit
+        .schema
+        .filter(|schema| Some(schema) != table.stored.as_ref())
+        .map(|schema| metadata(table, &schema, now));
+    actions.extend(metadata.map(|metadata| Action { meta_data: Some(metadata), ..Action::default() }));
+    for DataFile { path, partition_values, size, .. } in commit.removed {
+        let removal = Removal {
+            path,
+            deletion_timestamp: now,
+            data_change: true,
+            extended_file_metadata: true,
+            partition_values,
+            size,
+        };
+        actions.push(Action { remove: Some(removal), ..Action::default() });
+    }
+    actions.extend(commit.added.into_iter().map(|file| Action { add: Some(file), ..Action::default() }));
+    actions.extend(commit.changes.into_iter().map(|file| Action { cdc: Some(file), ..Action::default() }));
+    actions.iter().map(|action| crate::json(action) + "\n").collect()
+}
+
+fn metadata(table: &Table, schema: &Schema, now: i64) -> Metadata {
+    let properties = [
+        ("delta.enableChangeDataFeed", "true"),
+        // Otherwise another engine's clean-up would delete the log, and with it the history of the loads.
+        ("delta.logRetentionDuration", "interval 36500 days"),
+        (KIND_PROPERTY, schema.kind.name()),
+    ];
+    Metadata {
+        id: table.id().map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from),
+        format: serde_json::json!({ "provider": "parquet", "options": {} }),
+        schema_string: schema.to_delta(),
+        partition_columns: Vec::new(),
+        configuration: properties.map(|(name, value)| (name.into(), value.into())).into(),
+        created_time: table.state.metadata.as_ref().map_or(now, |metadata| metadata.created_time),
+    }
+}

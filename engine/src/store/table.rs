@@ -1,0 +1,278 @@
+//! A table as it is at one version. Opening reads the last checkpoint and the entries after it, and needs no lock.
+
+use std::collections::HashSet;
+use std::io::ErrorKind::NotFound;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rulefold_rules::data::Batch;
+use rulefold_rules::model::Kind;
+use rulefold_rules::value::{Cell, Spelling, Type, parse};
+use serde::{Deserialize, Serialize};
+
+use super::facts::Facts;
+use super::log::{DataFile, Entry, KIND_PROPERTY, Metadata, Unreadable};
+use super::{Extra, Schema, check_format, parquet};
+use crate::error::{Error, Result};
+use crate::merge::{Key, sort};
+use crate::source::RowsInput;
+use crate::warehouse::{Disk, Step};
+
+pub(crate) const LOG: &str = "_delta_log";
+/// Another engine's vacuum spares folders that start with `_`.
+pub(crate) const OWN: &str = "_rulefold";
+pub(super) const CHECKPOINT_EVERY: u64 = 100;
+
+/// What the log adds up to.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub format: u32,
+    /// How many entries the log has, which is the next one's version.
+    pub entries: u64,
+    pub metadata: Option<Metadata>,
+    /// In key order.
+    pub files: Vec<DataFile>,
+    pub facts: Facts,
+    /// A vacuum has freed the changes of earlier versions.
+    pub keeps_from: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Table {
+    pub name: String,
+    pub folder: PathBuf,
+    pub disk: Arc<dyn Disk>,
+    pub state: State,
+    /// `None` for a store that was never loaded.
+    pub stored: Option<Schema>,
+}
+
+impl State {
+    pub(super) fn apply(&mut self, entry: Entry) {
+        if !entry.removed.is_empty() {
+            let removed: HashSet<String> = entry.removed.into_iter().collect();
+            self.files.retain(|file| !removed.contains(&file.path));
+        }
+        self.files.extend(entry.added);
+        self.metadata = entry.metadata.or(self.metadata.take());
+        self.keeps_from = self.keeps_from.max(entry.note.keeps_from.unwrap_or(0));
+        self.facts.apply(entry.note, self.entries);
+        self.entries += 1;
+    }
+}
+
+impl Table {
+    pub fn open(disk: Arc<dyn Disk>, folder: PathBuf, name: &str) -> Result<Table> {
+        let table = Table { name: name.into(), folder, disk, state: State::default(), stored: None };
+        let log = table.folder.join(LOG);
+        let names = table.disk.list_if_there(&log)?;
+        let versions =
+            names.iter().filter_map(|name| name.strip_suffix(".json").filter(|it| it.len() == 20)?.parse::<u64>().ok());
+        let (count, entries) =
+            versions.fold((0, 0), |(count, entries), version| (count + 1, entries.max(version.saturating_add(1))));
+        // A listing that a commit overtakes can miss an entry, so the disk has the last word.
+        if let Some(missing) =
+            (0..entries).take_while(|_| count < entries).find(|&it| table.disk.size(&table.entry_path(it)).is_err())
+        {
+            return Err(table.broken(&format!("its history is missing {}", table.entry_path(missing).display())));
+        }
+        table.at(entries)
+    }
+
+    /// The table as it was when its log had so many entries.
+    pub fn at(&self, entries: u64) -> Result<Table> {
+        let mut state = self.checkpoint_before(entries)?;
+        while state.entries < entries {
+            state.apply(self.entry(state.entries)?);
+        }
+        let (name, folder, disk) = (self.name.clone(), self.folder.clone(), self.disk.clone());
+        let mut table = Table { name, folder, disk, state, stored: None };
+        table.settle()?;
+        Ok(table)
+    }
+
+    /// A checkpoint only saves time, so one that is missing or unreadable is passed over.
+    fn checkpoint_before(&self, entries: u64) -> Result<State> {
+        for version in (1..entries.div_ceil(CHECKPOINT_EVERY)).rev().map(|nth| nth * CHECKPOINT_EVERY) {
+            let path = self.state_path(version);
+            if let Some(state) =
+                self.disk.read(&path).ok().and_then(|bytes| serde_json::from_slice::<State>(&bytes).ok())
+            {
+                return check_format(state.format, &path).map(|()| state);
+            }
+        }
+        Ok(State { format: super::FORMAT, ..State::default() })
+    }
+
+    /// Reads the schema, and puts the files in order.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        let Some(metadata) = &self.state.metadata else { return Ok(()) };
+        let kind = metadata.configuration.get(KIND_PROPERTY).map_or("", String::as_str);
+        let schema =
+            Schema::from_delta(kind, &metadata.schema_string).ok_or_else(|| self.broken("its schema is damaged"))?;
+        let firsts = self.bounds(&schema, |file| &file.tags.first)?;
+        let key =
+            if schema.kind == Kind::Staging { Key(vec![(0, false)]) } else { schema.sort_key(&schema.key).alone() };
+        if let Some(order) = sort(&firsts, &key).order {
+            self.state.files = order.iter().map(|&place| self.state.files[place as usize].clone()).collect();
+        }
+        self.stored = Some(schema);
+        Ok(())
+    }
+
+    /// Each file's first or last key, as values of this schema.
+    pub fn bounds(&self, schema: &Schema, tag: impl Fn(&DataFile) -> &String) -> Result<Batch> {
+        let types: Vec<Type> = if schema.kind == Kind::Staging {
+            vec![Type::Integer]
+        } else {
+            schema.key.iter().map(|&it| schema.fields[it].ty).collect()
+        };
+        let mut bounds = Batch::new(types.len());
+        for file in &self.state.files {
+            let damaged = || self.broken(&format!("the key range of {} is damaged", file.path));
+            let printed =
+                serde_json::from_str::<Vec<Option<String>>>(tag(file)).ok().filter(|key| key.len() == types.len());
+            for ((column, ty), text) in bounds.columns.iter_mut().zip(&types).zip(printed.ok_or_else(damaged)?) {
+                let cell = text.map_or(Ok(Cell::NULL), |text| parse(&text, *ty, &Spelling::DEFAULT, &mut bounds.heap));
+                column.push(cell.map_err(|_| damaged())?);
+            }
+            bounds.rows += 1;
+        }
+        Ok(bounds)
+    }
+
+    pub(super) fn entry_path(&self, version: u64) -> PathBuf {
+        self.folder.join(LOG).join(format!("{version:020}.json"))
+    }
+
+    pub(super) fn state_path(&self, version: u64) -> PathBuf {
+        self.folder.join(OWN).join(format!("state-{version:020}.json"))
+    }
+
+    pub fn entry(&self, version: u64) -> Result<Entry> {
+        let path = self.entry_path(version);
+        Entry::parse(&self.disk.read(&path).map_err(Error::on("read", &path))?).map_err(|unreadable| match unreadable {
+            Unreadable::Newer(format) => check_format(format, &self.folder).err().unwrap_or(self.broken("")),
+            Unreadable::Damaged(why) => self.broken(&format!("{} is damaged: {why}", path.display())),
+            Unreadable::Foreign(operation) => self.broken(&format!(
+                "version {version} is a foreign commit ({operation}) that rulefold did not write. Other engines may only read a store"
+            )),
+        })
+    }
+
+    fn broken(&self, why: &str) -> Error {
+        let advice = "Restore its folder from a backup, or remove the folder and load it again";
+        Error::failed(format!("the store `{}` cannot be opened: {why}. {advice}", self.name))
+    }
+
+    /// Makes the latest commit durable, which a writer that was cut off may not have done.
+    pub fn sync_log(&self) -> Result<()> {
+        self.disk.step(Step::Sync(&self.folder.join(LOG)))
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.state.metadata.as_ref().map(|metadata| metadata.id.as_str())
+    }
+
+    pub fn rows(&self) -> usize {
+        self.state.files.iter().map(DataFile::rows).sum()
+    }
+
+    /// Refuses a definition that the stored rows do not fit.
+    pub fn check_readable_as(&self, schema: &Schema) -> Result<()> {
+        match self
+            .stored
+            .as_ref()
+            .filter(|_| !self.state.files.is_empty())
+            .and_then(|stored| schema.conflict_with(stored))
+        {
+            None => Ok(()),
+            Some(conflict) => Err(Error::failed(format!(
+                "the definition of the filled store `{}` has changed: {conflict}. Adding a field or widening a type keeps \
+                 the data; for this change, reload the store with `run --rebuild`",
+                self.name
+            ))),
+        }
+    }
+
+    fn damaged(&self, file: &DataFile, why: &str) -> Error {
+        let advice = "Restore it from a backup, or reload the store with `run --rebuild`";
+        Error::failed(format!(
+            "the data file {} of `{}` {why}. {advice}",
+            self.folder.join(&file.path).display(),
+            self.name
+        ))
+    }
+
+    fn check_size(&self, file: &DataFile, size: std::io::Result<u64>) -> Result<()> {
+        match size {
+            Ok(size) if size == file.size => Ok(()),
+            Ok(size) => {
+                Err(self.damaged(file, &format!("is cut off or damaged: it has {size} bytes instead of {}", file.size)))
+            }
+            Err(error) if error.kind() == NotFound => Err(self.damaged(file, "is missing")),
+            Err(error) => Err(self.damaged(file, &format!("cannot be read: {error}"))),
+        }
+    }
+
+    /// Checks that every data file is there, at its full size.
+    pub fn check_files(&self) -> Result<()> {
+        self.state
+            .files
+            .iter()
+            .try_for_each(|file| self.check_size(file, self.disk.size(&self.folder.join(&file.path))))
+    }
+
+    /// A file's bytes, if they are the ones that were written.
+    pub fn bytes(&self, file: &DataFile) -> Result<Vec<u8>> {
+        let read = self.disk.read(&self.folder.join(&file.path));
+        let bytes = read.or_else(|error| self.check_size(file, Err(error)).map(|()| Vec::new()))?;
+        self.check_size(file, Ok(bytes.len() as u64))?;
+        if parquet::checksum(&bytes) == file.tags.checksum {
+            Ok(bytes)
+        } else {
+            Err(self.damaged(file, "is damaged: its checksum is wrong"))
+        }
+    }
+
+    /// Appends a file's rows as rows of `schema`. Only the wanted fields are read, and the other columns stay empty.
+    pub fn read(
+        &self,
+        file: &DataFile,
+        schema: &Schema,
+        wanted: &dyn Fn(usize) -> bool,
+        extra: Extra,
+        out: &mut Batch,
+    ) -> Result<()> {
+        parquet::read(self.bytes(file)?, schema, wanted, extra, out)
+            .map_err(|why| self.damaged(file, &format!("cannot be read: {why}")))
+    }
+
+    /// These fields of all rows, in this order.
+    pub fn read_fields(&self, schema: &Schema, fields: &[usize]) -> Result<Batch> {
+        let each = self.state.files.par_iter().map(|file| {
+            let mut rows = Batch::new(schema.fields.len());
+            self.read(file, schema, &|field| fields.contains(&field), Extra::None, &mut rows)?;
+            rows.columns = fields.iter().map(|&field| std::mem::take(&mut rows.columns[field])).collect();
+            Ok(rows)
+        });
+        Ok(Batch::joined(fields.len(), each.collect::<Result<_>>()?))
+    }
+
+    /// The rows as a program's input, which reads these fields and the key.
+    pub fn input<'a>(&'a self, schema: &'a Schema, fields: impl Iterator<Item = usize>) -> RowsInput<'a> {
+        let wanted: HashSet<usize> = fields.chain(schema.order()).collect();
+        let load = move |piece: usize| {
+            let mut rows = Batch::new(schema.fields.len());
+            self.read(&self.state.files[piece], schema, &|field| wanted.contains(&field), Extra::None, &mut rows)
+                .map(|()| rows)
+        };
+        RowsInput {
+            name: &self.name,
+            schema,
+            sizes: self.state.files.iter().map(|file| file.rows() as u64).collect(),
+            load: Box::new(load),
+        }
+    }
+}
