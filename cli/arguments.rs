@@ -1,0 +1,127 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::commands::{check, completions, errors, eval, functions, init, rollback, run, show, test, vacuum};
+
+/// Loads files through rule groups into Delta Lake stores, as SAP BW's transformations do.
+#[derive(Parser)]
+#[command(name = "rulefold", version, max_term_width = 120)]
+#[command(after_help = "Start with:\n  rulefold init shop\n  rulefold -C shop run\n\n\
+    Exit status: 0 done, 1 a load or test failed, 2 a wrong definition or call, 130 interrupted.")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a small project, with data and a scenario, that runs as it is
+    #[command(after_help = "Example:\n  rulefold init shop")]
+    Init(init::Init),
+    /// Report every error and warning in the project, without reading any data
+    #[command(after_help = "Example:\n  rulefold check --strict")]
+    Check(check::Check),
+    /// Run transformations in dependency order
+    #[command(after_help = "Examples:\n  rulefold run\n  rulefold run +load_sales --dry-run")]
+    Run(run::Run),
+    /// Print a source or a store
+    #[command(after_help = "Example:\n  rulefold show sales --where \"month = 202401\" --limit 10")]
+    Show(show::Show),
+    /// List every request with its counts
+    #[command(after_help = "Example:\n  rulefold requests --format json")]
+    Requests,
+    /// Return a store to its state before a request
+    #[command(after_help = "Example:\n  rulefold rollback 7 --cascade")]
+    Rollback(rollback::Rollback),
+    /// Print, export, retry or discard a transformation's error stack
+    #[command(
+        after_help = "Examples:\n  rulefold errors load_sales --export bad.csv\n  rulefold errors load_sales --retry bad.csv"
+    )]
+    Errors(errors::Errors),
+    /// Free the files that only older requests need
+    #[command(after_help = "Example:\n  rulefold vacuum --keep 30")]
+    Vacuum(vacuum::Vacuum),
+    /// Replay test scenarios, each in a scratch warehouse
+    #[command(after_help = "Example:\n  rulefold test tests/split.test.toml")]
+    Test(test::Test),
+    /// Print the value of a formula
+    #[command(after_help = "Example:\n  rulefold eval \"ROUND(19.99 * 0.6, 2)\"")]
+    Eval(eval::Eval),
+    /// Print the function reference
+    #[command(after_help = "Example:\n  rulefold functions to_date")]
+    Functions(functions::Functions),
+    /// Print the JSON Schema of the project file, for editors
+    #[command(after_help = "Example:\n  rulefold schema > rulefold.schema.json")]
+    Schema,
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(rulefold completions bash)")]
+    Completions(completions::Completions),
+}
+
+impl Command {
+    /// Whether it has something to clean up, so that Ctrl-C must ask it to end.
+    pub fn ends_itself_on_interrupt(&self) -> bool {
+        matches!(
+            self,
+            Command::Run(_) | Command::Rollback(_) | Command::Errors(_) | Command::Vacuum(_) | Command::Test(_)
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Options {
+    /// Work in this folder: the project is there, and other paths start there
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub folder: Option<PathBuf>,
+    /// Keep the stores in this folder
+    #[arg(long, value_name = "DIR", global = true)]
+    pub warehouse: Option<PathBuf>,
+    /// Set a parameter
+    #[arg(long, value_name = "NAME=VALUE", global = true, value_parser = pair)]
+    pub set: Vec<(String, String)>,
+    /// Read a source from this file or glob
+    #[arg(long, value_name = "NAME=PATH", global = true, value_parser = pair)]
+    pub source: Vec<(String, String)>,
+    /// The date that TODAY() gives
+    #[arg(long, value_name = "DATE", global = true)]
+    pub today: Option<String>,
+    /// How many threads to use [default: one for each processor]
+    #[arg(long, value_name = "N", global = true, value_parser = value_parser!(u64).range(1..=1024))]
+    pub threads: Option<u64>,
+    /// The most records to work on at once. It never changes a result
+    #[arg(long, value_name = "RECORDS", global = true, value_parser = value_parser!(u64).range(1..))]
+    pub package_size: Option<u64>,
+    /// A memory limit, such as 2GB. This release accepts it but does not keep it
+    #[arg(long, value_name = "SIZE", global = true, value_parser = size)]
+    pub memory: Option<String>,
+    /// How to print results [default: table on a terminal, csv elsewhere]
+    #[arg(long, global = true)]
+    pub format: Option<Format>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().into(), value.into()))
+        .ok_or("it needs a name, `=` and a value")
+}
+
+fn size(text: &str) -> Result<String, &'static str> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let is_unit = ["", "b", "k", "kb", "kib", "m", "mb", "mib", "g", "gb", "gib", "t", "tb", "tib"]
+        .contains(&text[number.len()..].to_lowercase().as_str());
+    let is_size = is_unit && number.trim().parse::<f64>().is_ok_and(|number| number > 0.0);
+    is_size.then(|| text.into()).ok_or("it must be a size such as 512MB or 2GB")
+}
