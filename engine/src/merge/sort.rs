@@ -10,7 +10,7 @@ use rulefold_rules::value::{Cell, Heap};
 pub(crate) struct Key(pub Vec<(usize, bool)>);
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn compare(&self, left: &Batch, a: usize, right: &Batch, b: usize) -> Ordering {
         let mut orders = self
             .0
@@ -131,6 +131,14 @@ fn number_rank(cell: Cell) -> u128 {
 }
 
 fn append_texts(cells: &[Cell], heap: &Heap, packed: &mut [u128], free: &mut u32) -> bool {
+    if let Some((ranks, distinct)) = few_ranks(cells, heap) {
+        let bits = usize::BITS - (distinct - 1).leading_zeros();
+        if bits <= *free {
+            packed.iter_mut().zip(ranks).for_each(|(number, rank)| *number = *number << bits | u128::from(rank));
+            *free -= bits;
+            return true;
+        }
+    }
     // Without its length a short text ranks as it orders, unless it ends in the byte that pads it.
     let is_plain = |cell: &Cell| cell.is_null() || !cell.is_long() && heap.bytes(cell).last() != Some(&0);
     if cells.iter().all(is_plain) {
@@ -147,6 +155,24 @@ fn append_texts(cells: &[Cell], heap: &Heap, packed: &mut [u128], free: &mut u32
     };
     append(cells, rank, packed, free);
     false
+}
+
+/// Each text's place among the distinct ones, and how many those are, if they are few and come in stretches.
+fn few_ranks(cells: &[Cell], heap: &Heap) -> Option<(Vec<u8>, usize)> {
+    let stretches = || cells.chunk_by(|&a, &b| heap.equal(a, heap, b));
+    let place = |distinct: &[Cell], text: Cell| distinct.binary_search_by(|&known| heap.compare(true, known, heap, text));
+    let mut distinct = Vec::new();
+    for (count, stretch) in stretches().enumerate() {
+        if let Err(place) = place(&distinct, stretch[0]) {
+            distinct.insert(place, stretch[0]);
+        }
+        if distinct.len() > usize::from(u8::MAX) || (count > cells.len() / 8 && !stretch[0].is_long()) {
+            return None;
+        }
+    }
+    let mut ranks = Vec::with_capacity(cells.len());
+    stretches().for_each(|same| ranks.resize(ranks.len() + same.len(), place(&distinct, same[0]).unwrap_or(0) as u8));
+    Some((ranks, distinct.len()))
 }
 
 /// Shifts a column's ranks into each row's number. False if there was room only for their high bits.

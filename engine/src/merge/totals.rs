@@ -108,7 +108,7 @@ impl<'a> Totals<'a> {
 
     pub fn into_runs(mut self, contribution: Contribution) -> Vec<Run> {
         // Small enough to be sorted in the cache.
-        const RUN_ROWS: usize = 1 << 15;
+        const RUN_ROWS: usize = 1 << 17;
         let (mut runs, mut rows) = (Vec::new(), Batch::new(self.shape.width()));
         for family in std::mem::take(&mut self.families) {
             let key =

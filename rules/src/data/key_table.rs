@@ -46,8 +46,8 @@ pub struct KeyTable {
     heap_in_use: usize,
 }
 
-/// How many rows ahead memory is fetched.
-const AHEAD: usize = 16;
+/// How many keys' memory is asked for at once. It must still be in the cache when its turn comes.
+const STRIDE: usize = 128;
 
 impl KeyTable {
     pub fn new(key_width: usize, payload: Vec<Cell>) -> KeyTable {
@@ -110,9 +110,11 @@ impl KeyTable {
     /// The entry of each row's key, or [`MISSING`], into `found`.
     pub fn find(&self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
         KeyTable::hash(keys, heap, rows, found);
-        for (index, &row) in rows.iter().enumerate() {
-            self.fetch_ahead(found, index);
-            found[index] = self.search(found[index], keys, heap, row).unwrap_or(MISSING);
+        for (rows, found) in rows.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
+            self.fetch(found);
+            for (&row, found) in rows.iter().zip(found) {
+                *found = self.search(*found, keys, heap, row).unwrap_or(MISSING);
+            }
         }
     }
 
@@ -120,21 +122,23 @@ impl KeyTable {
     pub fn insert(&mut self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
         self.make_room(rows.len());
         KeyTable::hash(keys, heap, rows, found);
-        for (index, &row) in rows.iter().enumerate() {
-            self.fetch_ahead(found, index);
-            let hash = found[index];
-            found[index] = self.search(hash, keys, heap, row).unwrap_or_else(|bucket| {
-                self.entries.extend(keys.iter().map(|key| self.heap.adopt(key.at(row), heap)));
-                self.entries.extend_from_slice(&self.payload);
-                self.count += 1;
-                self.buckets[bucket] = u64::from(hash) << 32 | self.count as u64;
-                self.count as u32 - 1
-            });
+        for (rows, found) in rows.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
+            self.fetch(found);
+            for (&row, found) in rows.iter().zip(found) {
+                let hash = *found;
+                *found = self.search(hash, keys, heap, row).unwrap_or_else(|bucket| {
+                    self.entries.extend(keys.iter().map(|key| self.heap.adopt(key.at(row), heap)));
+                    self.entries.extend(self.payload.iter().copied());
+                    self.count += 1;
+                    self.buckets[bucket] = u64::from(hash) << 32 | self.count as u64;
+                    self.count as u32 - 1
+                });
+            }
         }
     }
 
     /// The key's entry, or else the free bucket where it belongs.
-    #[inline]
+    #[inline(always)]
     fn search(&self, hash: u32, keys: &[Lane], heap: &Heap, row: u32) -> Result<u32, usize> {
         let mut index = self.home(hash);
         loop {
@@ -159,23 +163,26 @@ impl KeyTable {
         ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
-    /// Asks for the bucket of a row far ahead, and for the likely entry of a nearer row, whose bucket has come by now.
-    #[inline]
-    fn fetch_ahead(&self, hashes: &[u32], index: usize) {
-        if let Some(&hash) = hashes.get(index + 2 * AHEAD) {
-            prefetch(&self.buckets, self.home(hash));
-        }
-        if let Some(&hash) = hashes.get(index + AHEAD) {
-            let home = self.home(hash);
-            let (first, second) = (self.buckets[home], self.buckets[(home + 1) & (self.buckets.len() - 1)]);
-            let bucket = if (first >> 32) as u32 == hash { first } else { second };
-            let end = bucket as u32 as usize * self.stride();
-            prefetch(&self.entries, end.wrapping_sub(self.stride()));
-            prefetch(&self.entries, end.wrapping_sub(1));
+    /// Asks for the buckets of these hashes, and then for the entries that they point to.
+    fn fetch(&self, hashes: &[u32]) {
+        const CELLS_PER_LINE: usize = 4;
+        let (stride, mask) = (self.stride(), self.buckets.len() - 1);
+        hashes.iter().for_each(|&hash| prefetch(&self.buckets, self.home(hash)));
+        for &hash in hashes {
+            let [first, second, third] = [0, 1, 2].map(|step| self.buckets[(self.home(hash) + step) & mask]);
+            let pick = |bucket: u64, other| std::hint::select_unpredictable((bucket >> 32) as u32 == hash, bucket, other);
+            let start = (pick(first, pick(second, pick(third, 1))) as u32 as usize).wrapping_sub(1).wrapping_mul(stride);
+            for offset in (0..stride).step_by(CELLS_PER_LINE).chain([stride.wrapping_sub(1)]) {
+                prefetch(&self.entries, start.wrapping_add(offset));
+            }
         }
     }
 
     fn make_room(&mut self, more: usize) {
+        // Pages cost nothing until they are written, but each move writes them all again.
+        if self.entries.capacity() - self.entries.len() < more * self.stride() {
+            self.entries.reserve((more * self.stride()).max(self.entries.len().saturating_mul(15).min(1 << 26)));
+        }
         let needed = (self.count + more) * 2;
         if needed <= self.buckets.len() {
             return;
@@ -191,14 +198,18 @@ impl KeyTable {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn mix(hash: u32, cell: Cell, heap: &Heap) -> u32 {
-    let bits =
-        if cell.is_long() { FixedState::default().hash_one(heap.bytes(&cell)).into() } else { cell.get() as u128 };
+    let bits = if cell.is_long() { hash_long(cell, heap).into() } else { cell.get() as u128 };
     let low = bits as u64 ^ 0x243f_6a88_85a3_08d3;
     let high = (bits >> 64) as u64 ^ u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x1319_8a2e_0370_7345;
     let product = u128::from(low) * u128::from(high);
     (((product >> 64) as u64 ^ product as u64).wrapping_mul(0xa409_3822_299f_31d1) >> 32) as u32
+}
+
+#[inline(never)]
+fn hash_long(cell: Cell, heap: &Heap) -> u64 {
+    FixedState::default().hash_one(heap.bytes(&cell))
 }
 
 /// A hint to bring this element into the cache. The index may lie outside the slice.

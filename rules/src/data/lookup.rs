@@ -13,9 +13,10 @@ pub struct Validity {
 
 #[derive(Debug)]
 enum Index {
-    /// Keys that are dense numbers are their own place.
+    /// Keys that are dense numbers are their own place. Without gaps they need no entries.
     Direct {
         least: i128,
+        count: usize,
         entries: Vec<u32>,
     },
     Hashed(KeyTable),
@@ -61,8 +62,11 @@ impl LookupTable {
     /// The row for each key and date, or [`MISSING`], into `found`. A NULL finds nothing.
     pub fn find(&self, keys: &[Lane], date: Option<Lane>, heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
         match &self.index {
-            Index::Direct { least, entries } => {
-                let entry = |key: Cell| entries.get(usize::try_from(key.get().checked_sub(*least)?).ok()?).copied();
+            Index::Direct { least, count, entries } => {
+                let entry = |key: Cell| {
+                    let offset = usize::try_from(key.get().checked_sub(*least)?).ok().filter(|offset| offset < count)?;
+                    Some(entries.get(offset).copied().unwrap_or(offset as u32))
+                };
                 found.clear();
                 found.extend(rows.iter().map(|&row| entry(keys[0].at(row)).unwrap_or(MISSING)));
             }
@@ -111,5 +115,8 @@ fn direct_index(key: &[Cell], starts: &[u32]) -> Option<Index> {
     for (entry, key) in known() {
         *entries.get_mut(usize::try_from(key.get() - least).ok()?)? = entry;
     }
-    Some(Index::Direct { least, entries })
+    if (0..).zip(&entries).all(|(place, &entry)| place == entry) {
+        entries = Vec::new();
+    }
+    Some(Index::Direct { least, count: range + 1, entries })
 }

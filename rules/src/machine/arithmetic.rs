@@ -12,61 +12,28 @@ impl Machine<'_> {
     pub(super) fn arithmetic(&mut self, step: &Step, operands: [Operand; 2], rows: &[u32]) -> Operand {
         let (left, right, operator) = (step.left, step.right.ty, step.operator);
         let sign = if operator == Arithmetic::Subtract { -1 } else { 1 };
-        if step.result == Type::Float {
-            return self.combine(step, operands, rows, |a, b| {
-                let (a, b) = (as_float(left, a), as_float(right, b));
-                let result = match operator {
-                    Arithmetic::Add => a + b,
-                    Arithmetic::Subtract => a - b,
-                    Arithmetic::Multiply => a * b,
-                    Arithmetic::Divide => a / b,
-                };
-                Cell::from_float(result).ok().map(Cell::get)
-            });
-        }
-        let (Some(left_scale), Some(right_scale)) = (left.scale(), right.scale()) else {
-            return self.combine(step, operands, rows, |a, b| {
-                move_in_time(left, a.get().try_into().ok()?, right, b.get().try_into().ok()?, sign).map(i128::from)
-            });
-        };
-        let (least, most) = step.result.bounds();
-        let fitting = move |digits: Option<i128>| digits.filter(|&digits| least <= digits && digits <= most);
+        let is_exact = step.result.scale().is_some() && (left.scale().zip(right.scale()).is_some() || (left, right) == (Type::Date, Type::Date));
+        let (left_scale, right_scale) = (left.scale().unwrap_or(0), right.scale().unwrap_or(0));
+        let (up_left, up_right) = decimal::aligning_factors(left_scale, right_scale);
+        // Nearly all amounts fit 64 bits, where the processor checks for overflow itself.
         match operator {
-            Arithmetic::Add | Arithmetic::Subtract => {
-                let (up_left, up_right) = decimal::aligning_factors(left_scale, right_scale);
-                let up_right = up_right * sign;
-                self.combine(step, operands, rows, |a, b| fitting(decimal::add(a.get(), up_left, b.get(), up_right)))
+            Arithmetic::Add | Arithmetic::Subtract if is_exact => self.combine(step, operands, rows, move |a, b| {
+                a.checked_mul(up_left)?.checked_add(b.checked_mul(up_right * sign)?)
+            }),
+            Arithmetic::Multiply if is_exact && left_scale + right_scale <= MAX_SCALE => {
+                self.combine(step, operands, rows, i64::checked_mul)
             }
-            Arithmetic::Multiply => {
-                let dropped = (left_scale + right_scale).saturating_sub(MAX_SCALE);
-                self.combine(step, operands, rows, |a, b| fitting(decimal::multiply(a.get(), b.get(), dropped)))
-            }
-            Arithmetic::Divide if step.result == Type::Integer => {
-                self.combine(step, operands, rows, |a, b| a.integer().checked_div(b.integer()).map(i128::from))
-            }
-            Arithmetic::Divide => {
-                let shift = MAX_SCALE + right_scale - left_scale;
-                self.combine(step, operands, rows, |a, b| {
-                    fitting((b != Cell::ZERO).then(|| decimal::divide(a.get(), b.get(), shift))?)
-                })
-            }
+            _ => self.combine(step, operands, rows, |_, _| None),
         }
     }
 
-    #[inline]
-    fn combine(
-        &mut self,
-        step: &Step,
-        operands: [Operand; 2],
-        rows: &[u32],
-        compute: impl Fn(Cell, Cell) -> Option<i128>,
-    ) -> Operand {
-        self.map(operands, rows, |[a, b], heap| {
-            if a.is_null() || b.is_null() {
-                return Ok(Cell::NULL);
-            }
-            compute(a, b).map(Cell::new).ok_or_else(|| failure(step, a, b, heap))
-        })
+    #[inline(always)]
+    fn combine(&mut self, step: &Step, operands: [Operand; 2], rows: &[u32], small: impl Fn(i64, i64) -> Option<i64>) -> Operand {
+        let quick = move |[a, b]: [Cell; 2], _: &Heap| match (i64::try_from(a.get()), i64::try_from(b.get())) {
+            (Ok(a), Ok(b)) => small(a, b).map(Cell::from),
+            _ => (a.is_null() || b.is_null()).then_some(Cell::NULL),
+        };
+        self.map_or_fail(operands, rows, quick, |[a, b], heap| general(step, a, b).ok_or_else(|| failure(step, a, b, heap)))
     }
 
     pub(super) fn compare(
@@ -97,9 +64,42 @@ impl Machine<'_> {
     ) -> Operand {
         let answers = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| Cell::from(test.holds(order)));
         self.map(operands, rows, |[a, b], heap| {
-            Ok(if a.is_null() || b.is_null() { Cell::NULL } else { answers[(order(a, b, heap) as i8 + 1) as usize] })
+            if a.is_null() || b.is_null() { Cell::NULL } else { answers[(order(a, b, heap) as i8 + 1) as usize] }
         })
     }
+}
+
+/// Any operation on two values that are not NULL.
+#[inline]
+fn general(step: &Step, a: Cell, b: Cell) -> Option<Cell> {
+    let (left, right, operator) = (step.left, step.right.ty, step.operator);
+    let sign = if operator == Arithmetic::Subtract { -1 } else { 1 };
+    if step.result == Type::Float {
+        let (a, b) = (as_float(left, a), as_float(right, b));
+        let result = match operator {
+            Arithmetic::Add => a + b,
+            Arithmetic::Subtract => a - b,
+            Arithmetic::Multiply => a * b,
+            Arithmetic::Divide => a / b,
+        };
+        return Cell::from_float(result).ok();
+    }
+    let (a, b) = (a.get(), b.get());
+    let (Some(left_scale), Some(right_scale)) = (left.scale(), right.scale()) else {
+        return move_in_time(left, a.try_into().ok()?, right, b.try_into().ok()?, sign).map(Cell::from);
+    };
+    let digits = match operator {
+        Arithmetic::Add | Arithmetic::Subtract => {
+            let (up_left, up_right) = decimal::aligning_factors(left_scale, right_scale);
+            decimal::add(a, up_left, b, up_right * sign)?
+        }
+        Arithmetic::Multiply => decimal::multiply(a, b, (left_scale + right_scale).saturating_sub(MAX_SCALE))?,
+        Arithmetic::Divide if b == 0 => return None,
+        Arithmetic::Divide if step.result == Type::Integer => a / b,
+        Arithmetic::Divide => decimal::divide(a, b, MAX_SCALE + right_scale - left_scale)?,
+    };
+    let (least, most) = step.result.bounds();
+    (least..=most).contains(&digits).then_some(Cell::new(digits))
 }
 
 fn as_float(ty: Type, cell: Cell) -> f64 {

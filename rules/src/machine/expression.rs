@@ -7,7 +7,7 @@ use crate::data::{Lane, MISSING};
 use crate::functions::{Call, Fault, Kernel};
 use crate::limits;
 use crate::program::{Expr, Fate, Given, Node, Routine};
-use crate::value::{Cell, Conversion, print, printed};
+use crate::value::{Cell, Conversion, Heap, Shortcut, print, printed};
 
 impl Machine<'_> {
     pub(super) fn evaluate(&mut self, expr: &Expr, rows: &[u32]) -> Operand {
@@ -18,7 +18,7 @@ impl Machine<'_> {
             Node::Constant(value) => Operand::Constant(self.heap.adopt(value.cell, &value.heap)),
             Node::Slot(slot) => Operand::Slot(*slot),
             Node::Written(slot) => {
-                self.map([Operand::Slot(*slot)], rows, |[cell], _| Ok(if cell.is_null() { Cell::NULL } else { cell }))
+                self.map([Operand::Slot(*slot)], rows, |[cell], _| if cell.is_null() { Cell::NULL } else { cell })
             }
             Node::Given(given) => Operand::Constant(self.given(*given)),
             Node::Convert(operand, conversion) => self.convert(operand, conversion, rows),
@@ -36,11 +36,11 @@ impl Machine<'_> {
             }
             Node::Not(operand) => {
                 let operand = self.evaluate(operand, rows);
-                self.map([operand], rows, |[it], _| Ok(if it.is_null() { it } else { (it == Cell::FALSE).into() }))
+                self.map([operand], rows, |[it], _| if it.is_null() { it } else { (it == Cell::FALSE).into() })
             }
             Node::IsNull { operand, or_empty } => {
                 let operand = self.evaluate(operand, rows);
-                self.map([operand], rows, |[it], _| Ok((it.is_null() || (*or_empty && it == Cell::EMPTY_TEXT)).into()))
+                self.map([operand], rows, |[it], _| (it.is_null() || (*or_empty && it == Cell::EMPTY_TEXT)).into())
             }
             Node::Logic { stops_at, operands } => self.logic(*stops_at, operands, rows),
             Node::Choice(branches, otherwise) => self.choose(branches, otherwise, rows),
@@ -113,11 +113,24 @@ impl Machine<'_> {
 
     fn convert(&mut self, operand: &Expr, conversion: &Conversion, rows: &[u32]) -> Operand {
         let (operand, mut scratch) = (self.evaluate(operand, rows), take(&mut self.scratch));
-        let converted = self.map([operand], rows, |[cell], heap| {
-            if cell.is_null() { Ok(Cell::NULL) } else { conversion.apply(cell, heap, &mut scratch) }
-        });
+        let slow = |[cell]: [Cell; 1], heap: &mut Heap| conversion.apply(cell, heap, &mut scratch);
+        let converted = match conversion.shortcut() {
+            Some(Shortcut::Round(rounder)) => self.map_known(operand, rows, move |cell| rounder.apply(cell), slow),
+            Some(Shortcut::Period(grain)) => self.map_known(operand, rows, move |day| Some(grain.containing(day.integer()).into()), slow),
+            None => self.map_known(operand, rows, |_| None, slow),
+        };
         self.scratch = scratch;
         converted
+    }
+
+    fn map_known(
+        &mut self,
+        operand: Operand,
+        rows: &[u32],
+        quick: impl Fn(Cell) -> Option<Cell>,
+        slow: impl FnMut([Cell; 1], &mut Heap) -> Result<Cell, String>,
+    ) -> Operand {
+        self.map_or_fail([operand], rows, move |[cell], _| if cell.is_null() { Some(Cell::NULL) } else { quick(cell) }, slow)
     }
 
     fn logic(&mut self, stops_at: bool, operands: &[Expr], rows: &[u32]) -> Operand {
@@ -193,7 +206,7 @@ impl Machine<'_> {
         &mut self,
         operands: Vec<Operand>,
         rows: &[u32],
-        mut compute: impl FnMut(&[Cell], &mut crate::value::Heap, &mut String) -> Result<Cell, Fault>,
+        mut compute: impl FnMut(&[Cell], &mut Heap, &mut String) -> Result<Cell, Fault>,
     ) -> Operand {
         let register = self.temporary();
         let (mut out, mut faults) = (take(&mut self.registers[register]), Vec::new());
@@ -273,7 +286,7 @@ impl Machine<'_> {
         }
         let value = |entry: Cell| if entry.is_null() { entry } else { column.get(entry.integer() as usize) };
         if column.heap.is_empty() {
-            return self.map([found], rows, |[entry], _| Ok(value(entry)));
+            return self.map([found], rows, |[entry], _| value(entry));
         }
         self.map_many(vec![found], rows, |entry, heap, _| Ok(heap.adopt(value(entry[0]), &column.heap)))
     }

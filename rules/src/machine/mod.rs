@@ -175,21 +175,37 @@ impl<'a> Machine<'a> {
     }
 
     /// Fills a new register with what `compute` gives for each row, and releases the operands.
-    #[inline]
-    fn map<const N: usize>(
+    #[inline(always)]
+    fn map<const N: usize>(&mut self, operands: [Operand; N], rows: &[u32], compute: impl Fn([Cell; N], &Heap) -> Cell) -> Operand {
+        self.map_or_fail(operands, rows, |cells, heap| Some(compute(cells, heap)), |_, _| Ok(Cell::NULL))
+    }
+
+    /// As `map`. Rows for which `quick` has no answer go to `slow` afterwards, which keeps calls and errors, and with
+    /// them the stack, out of the first loop.
+    #[inline(never)]
+    fn map_or_fail<const N: usize>(
         &mut self,
         operands: [Operand; N],
         rows: &[u32],
-        mut compute: impl FnMut([Cell; N], &mut Heap) -> Result<Cell, String>,
+        quick: impl Fn([Cell; N], &Heap) -> Option<Cell>,
+        mut slow: impl FnMut([Cell; N], &mut Heap) -> Result<Cell, String>,
     ) -> Operand {
         let register = self.temporary();
-        let mut out = std::mem::take(&mut self.registers[register]);
-        let (lanes, mut failures) = (operands.each_ref().map(|operand| lane(&self.registers, operand)), Vec::new());
+        let (mut out, mut is_done, mut failures) = (std::mem::take(&mut self.registers[register]), true, Vec::new());
+        let lanes = operands.each_ref().map(|operand| lane(&self.registers, operand));
         for &row in rows {
-            out[row as usize] = compute(lanes.map(|lane| lane.at(row)), &mut self.heap).unwrap_or_else(|message| {
-                failures.push((row, message));
-                Cell::NULL
-            });
+            let answer = quick(std::array::from_fn(|place| lanes[place].at(row)), &self.heap);
+            is_done &= answer.is_some();
+            out[row as usize] = answer.unwrap_or(Cell::UNSET);
+        }
+        for &row in rows.iter().take_while(|_| !is_done) {
+            if out[row as usize] == Cell::UNSET {
+                out[row as usize] = Cell::NULL;
+                match slow(lanes.map(|lane| lane.at(row)), &mut self.heap) {
+                    Ok(cell) => out[row as usize] = cell,
+                    Err(message) => failures.push((row, message)),
+                }
+            }
         }
         self.registers[register] = out;
         failures.into_iter().for_each(|(row, message)| self.stop(row, Fate::Failed, message));

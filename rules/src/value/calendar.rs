@@ -50,9 +50,44 @@ fn day_count(date: Option<NaiveDate>) -> Option<i64> {
     checked_day(date?.to_epoch_days().into())
 }
 
-#[inline]
 pub fn from_parts(year: i64, month: i64, day: i64) -> Option<i64> {
     day_count(NaiveDate::from_ymd_opt(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?))
+}
+
+/// The first days of the months around now, which answer the commonest questions about dates without a branch.
+pub struct NearMonths([i32; NearMonths::COUNT + 2]);
+
+impl NearMonths {
+    const FIRST_YEAR: u32 = 1900;
+    const COUNT: usize = 12 * 300;
+
+    pub const TABLE: &NearMonths = &{
+        let (mut starts, mut month) = ([0; NearMonths::COUNT + 2], 0);
+        while month < starts.len() {
+            if let Some(first) = NaiveDate::from_ymd_opt((NearMonths::FIRST_YEAR + month as u32 / 12) as i32, month as u32 % 12 + 1, 1) {
+                starts[month] = first.to_epoch_days();
+            }
+            month += 1;
+        }
+        NearMonths(starts)
+    };
+
+    /// `None` leaves the date to [`from_parts`].
+    #[inline(always)]
+    pub fn day(&self, year: u32, month: u32, day: u32) -> Option<i64> {
+        let (month, day) = (month.checked_sub(1).filter(|&it| it < 12)?, day.checked_sub(1)?);
+        let [start, end] = *self.0.get((year.checked_sub(NearMonths::FIRST_YEAR)? * 12 + month) as usize..)?.first_chunk()?;
+        Some(i64::from(start) + i64::from(day)).filter(|&day| day < end.into())
+    }
+
+    /// The year and month of a day.
+    #[inline(always)]
+    fn month(&self, day: i64) -> Option<(i64, i64)> {
+        // Four hundred years have 4,800 months and 146,097 days. The estimate is the month or the one before it.
+        let estimate = (u32::try_from(day - i64::from(self.0[0]) - 4).ok()? as usize * 4800) / 146_097;
+        let month = estimate + usize::from(i64::from(*self.0.get(estimate + 1)?) <= day);
+        Some(((NearMonths::FIRST_YEAR as usize + month / 12) as i64, (month % 12 + 1) as i64))
+    }
 }
 
 /// Year, month and day of the month.
@@ -124,14 +159,14 @@ impl Grain {
         exists.then(|| year * self.shift() + number)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn containing(self, day: i64) -> i64 {
-        let date = date(day);
+        let (year, month) = NearMonths::TABLE.month(day).unwrap_or_else(|| (parts(day).0, parts(day).1));
         match self {
-            Grain::Year => date.year().into(),
-            Grain::Quarter => i64::from(date.year()) * 10 + i64::from(date.quarter()),
-            Grain::Month => i64::from(date.year()) * 100 + i64::from(date.month()),
-            Grain::Week => i64::from(date.iso_week().year()) * 100 + i64::from(date.iso_week().week()),
+            Grain::Year => year,
+            Grain::Quarter => year * 10 + (month + 2) / 3,
+            Grain::Month => year * 100 + month,
+            Grain::Week => i64::from(date(day).iso_week().year()) * 100 + i64::from(date(day).iso_week().week()),
         }
     }
 

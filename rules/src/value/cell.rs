@@ -10,11 +10,12 @@ use super::Type;
 /// 1970, a timestamp its microseconds, a period its printed number. Text of up to 15 bytes lies in the cell, with its
 /// length in the last byte; longer text lies in a [`Heap`]. The markers use top bytes that no number of 38 digits has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(align(16))]
-pub struct Cell([u8; 16]);
+pub struct Cell(i128);
+
+#[cfg(target_endian = "big")]
+compile_error!("short text is read in place from its cell, which needs a little-endian processor");
 
 const LONG_TEXT: u8 = 0x60;
-const SIGN_BIT: u8 = 0x80;
 
 impl Cell {
     pub const NULL: Cell = Cell::new(i128::MIN);
@@ -28,12 +29,12 @@ impl Cell {
 
     #[inline]
     pub const fn new(number: i128) -> Cell {
-        Cell(number.to_le_bytes())
+        Cell(number)
     }
 
     #[inline]
     pub const fn get(self) -> i128 {
-        i128::from_le_bytes(self.0)
+        self.0
     }
 
     /// The content of an integer, a date, a timestamp or a period.
@@ -45,13 +46,18 @@ impl Cell {
     /// Whether this is NULL or unset.
     #[inline]
     pub const fn is_null(self) -> bool {
-        self.0[15] == SIGN_BIT
+        (self.0 >> 64) as i64 == i64::MIN
     }
 
     /// Whether this points into a heap.
     #[inline]
     pub const fn is_long(self) -> bool {
-        self.0[15] == LONG_TEXT
+        self.top_byte() == LONG_TEXT
+    }
+
+    #[inline]
+    const fn top_byte(self) -> u8 {
+        (self.0 >> 120) as u8
     }
 
     /// A finite float, or the reason why it is none.
@@ -75,7 +81,7 @@ impl Cell {
         let mut bytes = [0; 16];
         bytes[..text.len()].copy_from_slice(text.as_bytes());
         bytes[15] = text.len() as u8;
-        Cell(bytes)
+        Cell(i128::from_le_bytes(bytes))
     }
 
     /// The text in the first `length` of these bytes, which must be short and valid UTF-8.
@@ -95,7 +101,7 @@ impl Cell {
     /// For short text: a number that orders as the text does.
     #[inline]
     pub fn text_order(self) -> u128 {
-        u128::from_be_bytes(self.0)
+        self.0.swap_bytes() as u128
     }
 
     fn place(self) -> std::ops::Range<usize> {
@@ -168,9 +174,14 @@ impl Heap {
     }
 
     /// A cell of another heap, as a cell of this one.
-    #[inline]
+    #[inline(always)]
     pub fn adopt(&mut self, cell: Cell, from: &Heap) -> Cell {
-        if cell.is_long() { self.add(from.text(&cell)) } else { cell }
+        if cell.is_long() { self.adopt_long(cell, from) } else { cell }
+    }
+
+    #[inline(never)]
+    fn adopt_long(&mut self, cell: Cell, from: &Heap) -> Cell {
+        self.add(from.text(&cell))
     }
 
     #[inline]
@@ -178,7 +189,7 @@ impl Heap {
         if cell.is_long() {
             self.0.as_bytes().get(cell.place()).unwrap_or_default()
         } else {
-            &cell.0[..usize::from(cell.0[15] & 15)]
+            &bytemuck::bytes_of(&cell.0)[..usize::from(cell.top_byte() & 15)]
         }
     }
 
@@ -189,7 +200,7 @@ impl Heap {
             return out.extend_from_slice(self.bytes(cell));
         }
         let end = out.len() + self.bytes(cell).len();
-        out.extend_from_slice(&cell.0);
+        out.extend_from_slice(&cell.0.to_le_bytes());
         out.truncate(end);
     }
 
@@ -203,23 +214,29 @@ impl Heap {
     }
 
     /// Whether two cells of one type hold the same value. NULL equals NULL.
-    #[inline]
+    #[inline(always)]
     pub fn equal(&self, mine: Cell, other: &Heap, theirs: Cell) -> bool {
-        if mine.is_long() && theirs.is_long() { self.bytes(&mine) == other.bytes(&theirs) } else { mine == theirs }
+        if mine.is_long() { theirs.is_long() && self.compare_bytes(mine, other, theirs).is_eq() } else { mine == theirs }
     }
 
     /// The order of stores: NULL first, and text by code point.
-    #[inline]
+    #[inline(always)]
     pub fn compare(&self, is_text: bool, mine: Cell, other: &Heap, theirs: Cell) -> Ordering {
         if !is_text {
             mine.get().cmp(&theirs.get())
         } else if mine.is_null() || theirs.is_null() {
             theirs.is_null().cmp(&mine.is_null())
         } else if mine.is_long() || theirs.is_long() {
-            self.bytes(&mine).cmp(other.bytes(&theirs))
+            self.compare_bytes(mine, other, theirs)
         } else {
             mine.text_order().cmp(&theirs.text_order())
         }
+    }
+
+    /// Out of line, so that the loops around it keep their cells in registers.
+    #[inline(never)]
+    fn compare_bytes(&self, mine: Cell, other: &Heap, theirs: Cell) -> Ordering {
+        self.bytes(&mine).cmp(other.bytes(&theirs))
     }
 
     pub fn len(&self) -> usize {

@@ -34,6 +34,29 @@ enum Way {
     PeriodToPeriod(Grain, Grain),
 }
 
+/// The conversions that nearly every load has, in a form for a tight loop.
+pub enum Shortcut {
+    Round(Rounder),
+    Period(Grain),
+}
+
+/// Drops places from a number that fits 64 bits.
+#[derive(Clone, Copy)]
+pub struct Rounder {
+    unit: std::num::NonZeroU64,
+    most: u64,
+}
+
+impl Rounder {
+    /// `None` leaves the number to [`Conversion::apply`].
+    #[inline(always)]
+    pub fn apply(self, cell: Cell) -> Option<Cell> {
+        let digits = i64::try_from(cell.get()).ok()?;
+        let magnitude = (digits.unsigned_abs() + self.unit.get() / 2) / self.unit;
+        (magnitude <= self.most).then(|| Cell::from(magnitude as i64 * (digits >> 63 | 1)))
+    }
+}
+
 impl Conversion {
     /// `None` for a pair of types that no assignment joins.
     pub fn between(from: Type, to: Type) -> Option<Conversion> {
@@ -64,6 +87,17 @@ impl Conversion {
 
     pub fn keeps_cells(&self) -> bool {
         self.way == Way::Keep
+    }
+
+    pub fn shortcut(&self) -> Option<Shortcut> {
+        match self.way {
+            Way::Rescale { from, to, most, .. } => {
+                let unit = (decimal::power(from.checked_sub(to)?) as u64).try_into().ok()?;
+                Some(Shortcut::Round(Rounder { unit, most: most.min(i64::MAX.into()) as u64 }))
+            }
+            Way::DateToPeriod(grain) => Some(Shortcut::Period(grain)),
+            _ => None,
+        }
     }
 
     /// Converts a value that is not NULL. `scratch` is room to print in.

@@ -13,7 +13,7 @@ mod print;
 mod types;
 
 pub use cell::{Cell, Heap, Value};
-pub use convert::Conversion;
+pub use convert::{Conversion, Shortcut};
 pub use date_format::DateFormat;
 pub use exit::{BuiltinExit, alpha_in, alpha_out};
 pub use parse::{Spelling, parse};

@@ -78,27 +78,20 @@ pub(crate) struct TextPackage<'a> {
 }
 
 impl TextPackage<'_> {
-    /// Reads each cell with `quick`, and gives the rows for which that had no answer.
-    #[inline(always)]
-    fn read_quickly(
-        &self,
-        records: &[Record],
-        column: usize,
-        out: &mut [Cell],
-        quick: impl Fn(Range<usize>) -> Option<Cell>,
-    ) -> Vec<u32> {
-        let mut left = Vec::new();
-        for (row, (cell, &record)) in (0..).zip(out.iter_mut().zip(records)) {
-            let mut span = if column < record.width as usize { self.grid.span(record, column) } else { 0..0 };
-            if self.grid.has_quotes && self.padded[MARGIN + span.start] == b'"' && span.len() >= 2 {
+    /// Reads each cell with `quick`, and leaves those unset for which it has no answer. False if there are any.
+    #[inline(never)]
+    fn read_quickly(&self, records: &[Record], column: usize, out: &mut [Cell], quick: impl Fn(Range<usize>) -> Option<Cell>) -> bool {
+        let (grid, padded, has_quotes, mut is_done) = (self.grid, self.padded, self.grid.has_quotes, true);
+        for (cell, &record) in out.iter_mut().zip(records) {
+            let mut span = if column < record.width as usize { grid.span(record, column) } else { 0..0 };
+            if padded[MARGIN + span.start] == b'"' && has_quotes && span.len() >= 2 {
                 span = span.start + 1..span.end - 1;
             }
-            match if span.is_empty() { Some(Cell::NULL) } else { quick(span) } {
-                Some(value) => *cell = value,
-                None => left.push(row),
-            }
+            let answer = if span.is_empty() { Some(Cell::NULL) } else { quick(span) };
+            is_done &= answer.is_some();
+            *cell = answer.unwrap_or(Cell::UNSET);
         }
-        left
+        is_done
     }
 }
 
@@ -147,15 +140,17 @@ impl Records for TextPackage<'_> {
         let null = &self.cells.source.delimited.null;
         let could_be_null =
             null.iter().any(|null| !null.is_empty() && (ty.is_text() || null.contains(|it: char| it.is_ascii_digit())));
-        let left = match (ty, ty.scale()) {
+        let is_done = match (ty, ty.scale()) {
             _ if could_be_null || spelling.date_format.is_some() => self.read_quickly(records, column, out, |_| None),
             (_, Some(scale)) => {
-                let ((least, most), point) = (ty.bounds(), spelling.decimal as u8);
-                self.read_quickly(records, column, out, |span| {
-                    numbers::exact(padded, span, scale, point)
-                        .filter(|&digits| least <= digits && digits <= most)
-                        .map(Cell::new)
-                })
+                let (most, point) = (ty.bounds().1.min(i64::MAX.into()) as u64, spelling.decimal as u8);
+                let fitting = move |digits: Option<i64>| digits.filter(|it| it.unsigned_abs() <= most).map(Cell::from);
+                // The commonest scales get loops of their own, in which the places are constants.
+                match scale {
+                    0 => self.read_quickly(records, column, out, move |span| fitting(numbers::exact(padded, span, 0, point))),
+                    2 => self.read_quickly(records, column, out, move |span| fitting(numbers::exact(padded, span, 2, point))),
+                    _ => self.read_quickly(records, column, out, move |span| fitting(numbers::exact(padded, span, scale, point))),
+                }
             }
             (Type::Date, _) => self.read_quickly(records, column, out, |span| numbers::date(padded, span)),
             (Type::Text | Type::Char(_), _) => {
@@ -169,9 +164,9 @@ impl Records for TextPackage<'_> {
             }
             _ => self.read_quickly(records, column, out, |_| None),
         };
-        for row in left {
-            let cell = self.grid.cell(self.text, records[row as usize], column);
-            out[row as usize] = self.cells.parse(&cell, input, heap).unwrap_or_else(|problem| {
+        let cells = (0..).zip(out.iter_mut().zip(records)).take_while(|_| !is_done);
+        for (row, (cell, &record)) in cells.filter(|(_, (cell, _))| **cell == Cell::UNSET) {
+            *cell = self.cells.parse(&self.grid.cell(self.text, record, column), input, heap).unwrap_or_else(|problem| {
                 bad.push((row, problem));
                 Cell::NULL
             });

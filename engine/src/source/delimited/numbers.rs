@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use rulefold_rules::value::{Cell, calendar, decimal};
+use rulefold_rules::value::calendar::NearMonths;
+use rulefold_rules::value::{Cell, decimal};
 
 /// How many bytes may be read before and after the text.
 pub(super) const MARGIN: usize = 16;
@@ -42,24 +43,20 @@ fn digits(padded: &[u8], span: Range<usize>) -> Option<u64> {
     }
 }
 
-/// Digits, perhaps after a minus, with no more places than `scale`.
+/// Digits, perhaps after a minus, with no more places than `scale`, that fit 64 bits.
 #[inline(always)]
-pub(super) fn exact(padded: &[u8], span: Range<usize>, scale: u8, point: u8) -> Option<i128> {
+pub(super) fn exact(padded: &[u8], span: Range<usize>, scale: u8, point: u8) -> Option<i64> {
     let is_negative = *padded.get(MARGIN + span.start)? == b'-';
-    let (start, end, unit) = (span.start + usize::from(is_negative), span.end, decimal::power(scale) as u64);
-    let is_point = |places: usize| end > start + places + 1 && padded[MARGIN + end - places - 1] == point;
-    let with_places = |places: usize, factor: u64| {
-        let (whole, fraction) = (digits(padded, start..end - places - 1)?, digits(padded, end - places..end)?);
-        Some(u128::from(whole) * u128::from(unit) + u128::from(fraction * factor))
-    };
-    let magnitude = if scale > 0 && is_point(scale.into()) {
-        with_places(scale.into(), 1)?
-    } else if let Some(whole) = digits(padded, start..end) {
-        u128::from(whole) * u128::from(unit)
-    } else {
-        let places = (1..scale).find(|&places| is_point(places.into()))?;
-        with_places(places.into(), decimal::power(scale - places) as u64)?
-    } as i128;
+    let (start, mut end, unit) = (span.start + usize::from(is_negative), span.end, decimal::power(scale) as u64);
+    let mut fraction = 0;
+    for places in (1..=scale).rev() {
+        if end > start + usize::from(places) + 1 && padded[MARGIN + end - usize::from(places) - 1] == point {
+            fraction = digits(padded, end - usize::from(places)..end)? * decimal::power(scale - places) as u64;
+            end -= usize::from(places) + 1;
+            break;
+        }
+    }
+    let magnitude = i64::try_from(digits(padded, start..end)?.checked_mul(unit)?.checked_add(fraction)?).ok()?;
     Some(if is_negative { -magnitude } else { magnitude })
 }
 
@@ -73,7 +70,7 @@ pub(super) fn date(padded: &[u8], span: Range<usize>) -> Option<Cell> {
         _ => return None,
     };
     let number = value(word, 8)? as u32;
-    calendar::from_parts((number / 10_000).into(), (number / 100 % 100).into(), (number % 100).into()).map(Cell::from)
+    NearMonths::TABLE.day(number / 10_000, number / 100 % 100, number % 100).map(Cell::from)
 }
 
 /// Text of at most `most` bytes that fits a cell and has nothing to trim or unquote.

@@ -5,6 +5,10 @@
 
 use super::grid::{Grid, Record};
 
+/// How many places are written at once, and how many a chunk can need.
+const GROUP: usize = 11;
+const ROOM: usize = 64_usize.next_multiple_of(GROUP);
+
 /// One bit for each of 64 bytes.
 #[derive(Clone, Copy, Default)]
 struct Masks {
@@ -49,7 +53,7 @@ fn equal_bytes(word: [u8; 8], wanted: u8) -> u64 {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{_mm256_cmpeq_epi8, _mm256_movemask_epi8, _mm256_set1_epi8, _mm256_setr_epi64x};
+    use std::arch::x86_64::{__m256i, _mm256_cmpeq_epi8, _mm256_movemask_epi8, _mm256_set1_epi8};
 
     use super::{Grid, Masks, scan_with};
 
@@ -60,10 +64,7 @@ mod x86 {
     #[target_feature(enable = "avx2,bmi1,popcnt")]
     pub fn scan(text: &[u8], delimiter: u8, grid: &mut Grid) -> bool {
         scan_with(text, grid, |chunk| {
-            // The compiler makes one load of these four words, and no pointer is needed.
-            let word = |index: usize| i64::from_le_bytes(chunk.as_chunks::<8>().0[index]);
-            let low = _mm256_setr_epi64x(word(0), word(1), word(2), word(3));
-            let high = _mm256_setr_epi64x(word(4), word(5), word(6), word(7));
+            let [low, high]: [__m256i; 2] = bytemuck::cast(*chunk);
             let mask = |wanted: u8| {
                 let bits = |half| {
                     u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, _mm256_set1_epi8(wanted as i8))) as u32)
@@ -115,10 +116,10 @@ fn scan_with(text: &[u8], grid: &mut Grid, classify: impl Fn(&[u8; 64]) -> Masks
         };
 
         let separators = (masks.delimiter | breaks) & !inside;
-        if starts.len() < count + 64 {
-            starts.resize(2 * count + 64, 0);
+        if starts.len() < count + ROOM {
+            starts.resize(2 * count + ROOM, 0);
         }
-        write_places(separators, base + 1, &mut starts[count..count + 64]);
+        write_places(separators, base + 1, &mut starts[count..count + ROOM]);
         let mut ends = breaks & !inside;
         while ends != 0 {
             let (through, end) = (ends ^ (ends - 1), base + ends.trailing_zeros());
@@ -148,8 +149,7 @@ fn prefix_parity(bits: u64) -> u64 {
 /// Writes the place of each bit. Writing a fixed number, wanted or not, saves a branch that cannot be predicted.
 #[inline(always)]
 fn write_places(mut bits: u64, base: u32, out: &mut [u32]) {
-    let (first, rest) = out.split_at_mut(16);
-    for group in [first].into_iter().chain(rest.chunks_exact_mut(16)) {
+    for group in out.as_chunks_mut::<GROUP>().0 {
         for place in group {
             *place = base + bits.trailing_zeros();
             bits &= bits.wrapping_sub(1);
