@@ -121,12 +121,16 @@ impl Invocation {
     }
 
     pub fn project(&self) -> Result<Project, Error> {
+        self.project_for(false)
+    }
+
+    pub fn project_for(&self, is_dry_run: bool) -> Result<Project, Error> {
         let (options, mut settings) = (&self.options, self.settings.clone());
         settings
             .sources
             .extend(options.source.iter().map(|(name, path)| (name.clone(), SourceOverride::Pattern(path.clone()))));
         settings.package_size = options.package_size.map(|size| size.try_into().unwrap_or(usize::MAX));
-        settings.observer = Some(progress::observer(self.console.messages.clone()));
+        settings.observer = Some(progress::observer(self.console.messages.clone(), is_dry_run));
         let mut builder = Project::builder(self.path(Path::new(".")))
             .threads(options.threads.unwrap_or(0) as usize)
             .settings(settings);

@@ -11,7 +11,7 @@ use crate::console::Messages;
 
 const STEPS: u64 = 1_000_000;
 
-pub fn observer(messages: Messages) -> Observer {
+pub fn observer(messages: Messages, is_dry_run: bool) -> Observer {
     let bar = Mutex::new(ProgressBar::hidden());
     Arc::new(move |event| {
         let mut bar = bar.lock().unwrap_or_else(PoisonError::into_inner);
@@ -23,7 +23,7 @@ pub fn observer(messages: Messages) -> Observer {
             Event::Posting => bar.set_message("posting"),
             Event::Ended(request) => {
                 bar.finish_and_clear();
-                messages.say(&summary(request));
+                messages.say(&summary(request, is_dry_run));
             }
             Event::Waiting(holder) => {
                 messages.say(&format!("waiting for the warehouse's lock, which is held by {holder}"))
@@ -42,10 +42,11 @@ fn start(name: &str) -> ProgressBar {
     bar.with_prefix(name.to_string()).with_message("reading")
 }
 
-fn summary(request: &Request) -> String {
+fn summary(request: &Request, is_dry_run: bool) -> String {
+    let would = if is_dry_run && request.status == Status::Posted { "would be " } else { "" };
     let Counts { read, skipped, rejected, produced, inserted, updated, deleted, .. } = request.counts;
     let mut lines =
-        vec![format!("request {}, {} -> {}: {}", request.number, request.name, request.target, request.status)];
+        vec![format!("request {}, {} -> {}: {would}{}", request.number, request.name, request.target, request.status)];
     if request.status == Status::Posted {
         let list = |counts: &[(u64, &str)]| {
             let shown = counts.iter().enumerate().filter(|&(place, &(count, _))| count > 0 || place == 0);

@@ -26,7 +26,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
-        let (project, mut run) = (invocation.project()?, rulefold_engine::Run::only(&self.names));
+        let (project, mut run) = (invocation.project_for(self.dry_run)?, rulefold_engine::Run::only(&self.names));
         (run.rebuild, run.dry_run, run.force, run.retry) = (self.rebuild, self.dry_run, self.force, self.retry);
         if !project.warnings().is_empty() {
             invocation.say(&format!(
@@ -38,7 +38,7 @@ impl Run {
             invocation.say("warning: this release does not keep to `--memory`");
         }
         if self.dry_run {
-            invocation.say("dry run: these requests would be made, but nothing is written");
+            invocation.say("dry run: nothing is written");
         }
         conclude(&project.run(&run)?, invocation)
     }

@@ -121,6 +121,10 @@ impl Replay<'_> {
             words.remove(0);
         }
         let Ran { status, output, messages } = self.command(words)?;
+        let names_nothing = step.fails.as_ref().is_some_and(|texts| texts.all().is_empty());
+        if names_nothing && messages.contains("try '--help'") {
+            return Err(format!("`{line}` is not a command:\n{messages}"));
+        }
         match (status == Status::Done, step.fails.is_some()) {
             (true, true) => return Err(format!("`{line}` succeeded, but should have failed:\n{messages}")),
             (false, false) => return Err(format!("`{line}` failed:\n{messages}")),

@@ -96,9 +96,6 @@ pub(crate) trait Worker: Send {
         package: &dyn Package,
         run: &mut dyn FnMut(&dyn Records, Sink) -> Outcome,
     ) -> Result<bool>;
-
-    /// Called on the worker's thread after its last package.
-    fn finish(&mut self) {}
 }
 
 pub(crate) struct Scan<'a> {
@@ -158,7 +155,6 @@ impl Scan<'_> {
             loop {
                 let piece = next.fetch_add(1, Relaxed);
                 if piece >= weights.len() || piece > last.load(Relaxed) {
-                    worker.finish();
                     return worker;
                 }
                 let (mut fuse, mut goes_on) = (Fuse(Some(|| close_after(piece))), false);

@@ -1,16 +1,16 @@
 //! Which files a load takes. A file is known by its path and its bytes, and none is ever added to a sum twice.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rayon::prelude::*;
-use rulefold_rules::model::{Dataset, Files, Mode, Source};
+use rulefold_rules::model::{Dataset, Files, Kind, Mode, Source};
 
 use super::Session;
 use super::work::{Part, Supply};
 use crate::counted;
 use crate::error::{Error, Result};
-use crate::source::{SourceFile, fingerprint};
-use crate::store::{Feed, Table, TakenFile};
+use crate::source::{SourceFile, fingerprint, natural_order};
+use crate::store::{Feed, Schema, Table, TakenFile};
 
 const WAYS_ON: &str = "The ways on: `run --rebuild` reloads the store from the files as they are now; `mode = \"snapshot\"` \
                        makes every run do that; `--force` adds the file all the same";
@@ -83,6 +83,12 @@ impl Session<'_> {
                 table.name
             )));
         }
+        let was_snapshot = feed.is_some_and(|feed| feed.mode == Feed::SNAPSHOT);
+        if load.mode == Mode::Delta && was_snapshot && self.model.stores[load.target].accumulates() {
+            return Err(Error::failed(format!(
+                "`{name}` was a snapshot, so it does not know every file that it has taken; use `run --rebuild`"
+            )));
+        }
         let mut touched = BTreeMap::new();
         match (load.mode, load.files) {
             (Mode::Snapshot, None) if files.len() > 1 => {
@@ -110,6 +116,8 @@ impl Session<'_> {
         let (store, earlier) =
             (&self.model.stores[self.transformation(index).target], |file: &SourceFile| feed?.files.get(&file.name));
         let standings: Vec<Result<Standing>> = files.par_iter().map(|file| standing(file, earlier(file))).collect();
+        let present: HashSet<String> = files.iter().map(|file| file.name.clone()).collect();
+        let overwrites = store.kind != Kind::Staging && Schema::of(store).is_ordered();
         let (mut chosen, mut has_warned) = (Vec::<SourceFile>::new(), false);
         for (file, standing) in files.into_iter().zip(standings) {
             match standing? {
@@ -125,8 +133,6 @@ impl Session<'_> {
                 // The files after a changed or late one are loaded again, so that old data never wins.
                 _ if !chosen.is_empty() && !store.accumulates() => chosen.push(file),
                 standing => {
-                    let overwrites = store.kind != rulefold_rules::model::Kind::Staging
-                        && crate::store::Schema::of(store).is_ordered();
                     if let Some(late) =
                         chosen.first().filter(|_| !std::mem::replace(&mut has_warned, true) && overwrites)
                     {
@@ -141,6 +147,18 @@ impl Session<'_> {
                 }
             }
         }
+        let newest_gone = feed.into_iter().flat_map(|feed| feed.files.keys()).filter(|name| !present.contains(*name));
+        if let (Some(first), Some(gone)) = (chosen.first(), newest_gone.max_by(|a, b| natural_order(a, b)))
+            && overwrites
+            && earlier(first).is_none()
+            && !first.is_given
+            && natural_order(&first.name, gone).is_lt()
+        {
+            self.warn(format!(
+                "{} comes before {gone}, which was loaded and is gone, so it may overwrite newer values",
+                first.name
+            ));
+        }
         Ok(chosen)
     }
 
@@ -150,7 +168,7 @@ impl Session<'_> {
         if self.force || load.mode != Mode::Delta || !self.model.stores[load.target].accumulates() {
             return Ok(());
         }
-        let sizes: std::collections::HashSet<u64> = loaded.iter().map(|(_, file)| file.size).collect();
+        let sizes: HashSet<u64> = loaded.iter().map(|(_, file)| file.size).collect();
         let feeds = self
             .departed(load.target, table)
             .map(|(name, feed)| (Some(name), feed))
@@ -161,6 +179,14 @@ impl Session<'_> {
             .map(|(file, it)| (file.fingerprint.as_str(), it))
             .collect();
         for (name, file) in loaded.iter().filter(|(_, file)| file.records > 0) {
+            let had_it = |(_, feed): &(&String, &Feed)| feed.files.get(name).is_some_and(|it| it.records > 0);
+            if let Some((by, _)) = self.departed(load.target, table).find(had_it) {
+                let problem = format!(
+                    "the transformation `{by}` has loaded {name}, and `{}` would count its records twice",
+                    table.name
+                );
+                return Err(Error::failed(format!("{problem}. {WAYS_ON}")));
+            }
             let Some((first, by)) = known.insert(&file.fingerprint, (name, None)) else { continue };
             let by = by.map(|load| format!(", which the transformation `{load}` has loaded")).unwrap_or_default();
             return Err(Error::failed(format!(
@@ -169,6 +195,18 @@ impl Session<'_> {
             )));
         }
         Ok(())
+    }
+
+    /// A rebuild takes the files as they are, but two with the same bytes are worth a word.
+    pub(super) fn copy_warnings(&self, index: usize, loaded: &[(String, TakenFile)]) -> Vec<String> {
+        let (mut known, counts) = (HashMap::new(), self.model.stores[self.transformation(index).target].accumulates());
+        let copies = loaded.iter().filter(|(_, file)| counts && file.records > 0).filter_map(|(name, file)| {
+            Some(format!(
+                "warning: {name} has the same bytes as {}, and both are counted",
+                known.insert(&file.fingerprint, name)?
+            ))
+        });
+        copies.collect()
     }
 
     /// Refuses to go back from `feeds` to `earlier` if the files that were taken in between cannot be read again.
@@ -195,7 +233,9 @@ impl Session<'_> {
                 };
                 match file.versions.saturating_sub(before(name).map_or(0, |it| it.versions)) {
                     versions @ 2.. => lost.push(format!("{name} was taken in {versions} versions")),
-                    _ if !present.contains_key(name) && !is_renamed() => lost.push(format!("{name} is gone")),
+                    _ if !present.contains_key(name) && !is_renamed() => {
+                        lost.push(format!("{name} is gone from the files that are read"))
+                    }
                     _ => {}
                 }
             }

@@ -11,7 +11,7 @@ use super::stack::{Held, Screened, Stacked, hold_back, semantic_keys};
 use crate::api::{Event, Project};
 use crate::counted;
 use crate::error::Result;
-use crate::merge::{Collector, Contribution, Overwrites, Run, Shape};
+use crate::merge::{Collector, Contribution, Overwrites, Run, Shape, Totals};
 use crate::parallel::{Input, Package, Scan, Worker};
 
 pub(crate) const SHOWN_REJECTIONS: usize = 20;
@@ -59,6 +59,8 @@ pub(super) struct Gathering<'a> {
 struct Gatherer<'a> {
     gathering: &'a Gathering<'a>,
     held: &'a Held,
+    /// Takes the records in place of the collector, where their order does not matter.
+    totals: Option<&'a Totals<'a>>,
     collector: Collector<'a>,
     keys: Option<Pipeline<'a>>,
     /// Set once the request cannot succeed. The rest is then only checked, to count its bad records.
@@ -72,10 +74,12 @@ impl Gathering<'_> {
         let (package_size, cancelled) = (project.package_size(), &project.settings.cancelled);
         let progress = &|share| project.tell(Event::Progress(share));
         let scan = Scan { input, program, context: self.context, package_size, cancelled, progress, closing: &|_| {} };
+        let totals = Totals::new(self.shape, program, self.contribution);
         let workers = scan.run(|| Gatherer {
             gathering: self,
             held,
-            collector: Collector::new(self.shape, program, self.contribution, package_size),
+            totals: totals.as_ref(),
+            collector: Collector::new(self.shape, self.contribution, package_size),
             keys: self.stack.map(|(_, context)| Pipeline::new(&self.plan.semantic_key.program, context, package_size)),
             is_lost: &is_lost,
             found: Gathered::default(),
@@ -86,6 +90,7 @@ impl Gathering<'_> {
             all.overwrites.add(&collector.overwrites);
             all.add(found);
         }
+        all.runs.extend(totals.filter(|_| !is_lost.load(Relaxed)).into_iter().flat_map(Totals::into_runs));
         all.runs.sort_by_key(|run| run.piece);
         all.rejections.sort_by_key(|rejected| rejected.place);
         Ok(all)
@@ -107,10 +112,10 @@ impl Worker for Gatherer<'_> {
             package.check(records.clone(), bad);
             hold_back(self.held, &keys, piece, records, bad);
         };
-        let outcome = run(&Screened { package, check }, &mut |made| {
-            if !self.is_lost.load(Relaxed) {
-                self.collector.take(made, package, file, piece);
-            }
+        let outcome = run(&Screened { package, check }, &mut |made| match self.totals {
+            _ if self.is_lost.load(Relaxed) => {}
+            Some(totals) => totals.add(made),
+            None => self.collector.take(made, package, file, piece),
         });
         self.collector.seal(file, piece);
         if keys.is_empty() && !outcome.rejections.is_empty() {
@@ -145,10 +150,6 @@ impl Worker for Gatherer<'_> {
         self.found.add(found);
         self.is_lost.fetch_or(self.found.rejected > gathering.tolerated, Relaxed);
         Ok(self.found.abort.is_none())
-    }
-
-    fn finish(&mut self) {
-        self.collector.finish();
     }
 }
 

@@ -63,6 +63,7 @@ impl Session<'_> {
         if !work.is_rebuild {
             self.refuse_copies(part.load, table, &loaded)?;
         }
+        record.messages.extend(self.copy_warnings(part.load, &loaded));
         record.messages.extend(gathered.notes(plan).into_iter().filter(|_| part.count >= 0));
         if let Some(first) = gathered.rejections.first() {
             record.messages.push(format!(

@@ -1,6 +1,6 @@
 //! The commands that repair a warehouse: `rollback`, and `errors` with its retry and discard.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use rulefold_rules::model::{Dataset, Delimited, Source};
 
@@ -118,6 +118,13 @@ impl Project {
         };
         let (layouts, cells, mut records) =
             (Layout::read_all(&self.finder.find(path)?, &settings, &wanted)?, Cells::new(source), Vec::new());
+        let own_files = self.files(source).unwrap_or_default();
+        if let Some(own) = own_files.iter().find(|own| layouts.iter().any(|layout| layout.file.name == own.name)) {
+            let (file, source) = (&own.name, &source.name);
+            return Err(Error::wrong_call(format!(
+                "{file} is among the files of `{source}`, so a run would load it again; move it"
+            )));
+        }
         let input = DelimitedInput::new(&layouts, &cells, None);
         let mut open = input.opener();
         for piece in 0..input.weights().len() {
@@ -130,17 +137,10 @@ impl Project {
                 records.extend((0..package.count()).map(|record| {
                     let mut own = package.written(record);
                     let values = source.fields.keys().cloned().zip(own.split_off(OWN_COLUMNS.len())).collect();
-                    let here = (package.file().unwrap_or_default(), package.line(record).unwrap_or(0));
-                    let (file, line) =
-                        own[2].parse().ok().filter(|_| !own[1].is_empty()).map_or(here, |line| (&own[1], line));
-                    Stacked {
-                        request: own[0].parse().unwrap_or(0),
-                        file: file.into(),
-                        line,
-                        error: own[3].clone(),
-                        values,
-                        is_malformed: false,
-                    }
+                    let here = (0, package.file().unwrap_or_default(), package.line(record).unwrap_or(0));
+                    let exported = own[0].parse().ok().zip(own[2].parse().ok()).filter(|_| !own[1].is_empty());
+                    let (request, file, line) = exported.map_or(here, |(request, line)| (request, &own[1], line));
+                    Stacked { request, file: file.into(), line, error: own[3].clone(), values, is_malformed: false }
                 }));
                 Ok(())
             })?;
@@ -166,6 +166,20 @@ impl Project {
     }
 }
 
+/// The edited records, checked against the stack by the columns that an export gives them.
+fn in_place_of(stack: &[Stacked], mut edited: Vec<Stacked>) -> Result<Vec<Stacked>> {
+    let stacked: HashSet<(u64, &str, u64)> = stack.iter().map(|it| (it.request, it.file.as_str(), it.line)).collect();
+    if let Some(gone) = edited.iter().find(|it| it.request > 0 && !stacked.contains(&(it.request, &it.file, it.line))) {
+        let (file, line, advice) = (&gone.file, gone.line, "export the stack again, so that nothing is loaded twice");
+        return Err(Error::failed(format!("the record from {file}, line {line} is no longer on the stack; {advice}")));
+    }
+    // What was stacked after the export cannot have been deleted from it on purpose.
+    if let Some(latest) = edited.iter().map(|it| it.request).max().filter(|&latest| latest > 0) {
+        edited.extend(stack.iter().filter(|it| it.request > latest).cloned());
+    }
+    Ok(edited)
+}
+
 impl Session<'_> {
     /// `None` if the stack is empty.
     pub(super) fn plan_retry(&self, index: usize, table: &Table, edited: Option<Vec<Stacked>>) -> Result<Option<Work>> {
@@ -184,7 +198,7 @@ impl Session<'_> {
             return Err(Error::failed("a snapshot cannot retry an error stack; its next run reads every record again"));
         }
         let malformed: Vec<&Stacked> = stack.iter().filter(|stacked| stacked.is_malformed).collect();
-        let mut records = edited.unwrap_or_else(|| stack.clone());
+        let mut records = edited.map_or_else(|| Ok(stack.clone()), |edited| in_place_of(&stack, edited))?;
         // The cells of a row that had too many or too few are right only once somebody has changed them.
         for record in &mut records {
             if let Some(same) = malformed.iter().find(|stacked| stacked.values == record.values) {

@@ -1,12 +1,11 @@
-//! Takes the target records that one thread makes, and turns them into runs.
+//! Turns the target records that one thread makes into runs, keeping their order.
 
 use rulefold_rules::data::Batch;
 use rulefold_rules::machine::{Made, Records};
 use rulefold_rules::model::{Aggregation, Kind};
-use rulefold_rules::program::{Program, record_mode};
+use rulefold_rules::program::record_mode;
 use rulefold_rules::value::Cell;
 
-use super::totals::Totals;
 use super::{Hidden, Origin, Overwrites, Run, Shape, fold, key_mode, sort};
 
 /// What one transformation's records mean to a request.
@@ -49,9 +48,6 @@ impl Contribution {
 pub(crate) struct Collector<'a> {
     shape: &'a Shape<'a>,
     contribution: Contribution,
-    /// Where the order of records does not matter, they are added up in hash tables as they come.
-    totals: Option<Totals<'a>>,
-    /// Otherwise they wait here, in their order, until there are enough for a run.
     waiting: Batch,
     run_rows: usize,
     pub runs: Vec<Run>,
@@ -59,32 +55,13 @@ pub(crate) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(
-        shape: &'a Shape,
-        program: &'a Program,
-        contribution: Contribution,
-        package_size: usize,
-    ) -> Collector<'a> {
+    pub fn new(shape: &'a Shape, contribution: Contribution, package_size: usize) -> Collector<'a> {
         const RUN_CELLS: usize = 1 << 20;
-        let is_ordered = shape.schema.is_ordered() || shape.column(Hidden::Mode).is_some();
-        let is_plain = !is_ordered && !contribution.keeps_records && !contribution.keeps_files;
-        let (totals, run_rows) =
-            (is_plain.then(|| Totals::new(shape, program)), package_size.min(RUN_CELLS / shape.width() + 1));
-        Collector {
-            shape,
-            contribution,
-            totals,
-            waiting: Batch::new(shape.width()),
-            run_rows,
-            runs: Vec::new(),
-            overwrites: Overwrites::default(),
-        }
+        let (waiting, run_rows) = (Batch::new(shape.width()), package_size.min(RUN_CELLS / shape.width() + 1));
+        Collector { shape, contribution, waiting, run_rows, runs: Vec::new(), overwrites: Overwrites::default() }
     }
 
     pub fn take(&mut self, made: &Made, records: &dyn Records, file: Option<usize>, piece: usize) {
-        if let Some(totals) = &mut self.totals {
-            return totals.add(made);
-        }
         let (first, places) = (self.waiting.rows, places(made));
         let Batch { columns, heap, rows } = &mut self.waiting;
         *rows += made.parts.iter().map(|part| part.rows.len()).sum::<usize>();
@@ -151,11 +128,6 @@ impl<'a> Collector<'a> {
         }
         self.runs.push(Run::new(rows, self.shape, origin, piece));
         rows.clear();
-    }
-
-    /// Makes runs of the hash tables.
-    pub fn finish(&mut self) {
-        self.runs.extend(self.totals.take().into_iter().flat_map(|totals| totals.into_runs(self.contribution)));
     }
 }
 

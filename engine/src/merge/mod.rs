@@ -15,3 +15,4 @@ pub(crate) use fold::{Overwrites, fold};
 pub(crate) use run::{Gathered, Origin, Run, Runs};
 pub(crate) use shape::{Hidden, Shape, key_mode};
 pub(crate) use sort::{Key, Sorted, sort};
+pub(crate) use totals::Totals;

@@ -160,7 +160,8 @@ fn append_texts(cells: &[Cell], heap: &Heap, packed: &mut [u128], free: &mut u32
 /// Each text's place among the distinct ones, and how many those are, if they are few and come in stretches.
 fn few_ranks(cells: &[Cell], heap: &Heap) -> Option<(Vec<u8>, usize)> {
     let stretches = || cells.chunk_by(|&a, &b| heap.equal(a, heap, b));
-    let place = |distinct: &[Cell], text: Cell| distinct.binary_search_by(|&known| heap.compare(true, known, heap, text));
+    let place =
+        |distinct: &[Cell], text: Cell| distinct.binary_search_by(|&known| heap.compare(true, known, heap, text));
     let mut distinct = Vec::new();
     for (count, stretch) in stretches().enumerate() {
         if let Err(place) = place(&distinct, stretch[0]) {

@@ -2,9 +2,13 @@
 //!
 //! Groups whose keys differ only in constants, as the groups of a split or an account model do, form a family with one
 //! table. A source record then costs one probe for the whole family, and the groups part only when the table is done.
+//!
+//! A few threads form a team and share their tables, divided by hash, so that a key is not held once for each thread.
 
 use std::cmp::Ordering;
+use std::sync::Mutex;
 
+use rayon::prelude::*;
 use rulefold_rules::data::{Batch, KeyTable, Lane};
 use rulefold_rules::machine::{Made, Part};
 use rulefold_rules::model::Aggregation;
@@ -12,6 +16,11 @@ use rulefold_rules::program::{Output, Program};
 use rulefold_rules::value::{Cell, Heap, decimal};
 
 use super::{Contribution, Hidden, Key, Origin, Run, Shape, sort};
+use crate::parallel::locked;
+
+/// More threads would wait for each other, and more shards would cut a batch too small to overlap its cache misses.
+const TEAM: usize = 3;
+const SHARDS: usize = 4;
 
 struct Family {
     /// The fields of the key that are not constant, which are the table's key.
@@ -19,43 +28,53 @@ struct Family {
     groups: Vec<usize>,
     /// The group and field of each total. They follow the key, and a count of records may follow them.
     measures: Vec<(usize, usize)>,
+    /// Each team's shards, one team after the other.
+    shards: Vec<Mutex<Shard>>,
+}
+
+struct Shard {
     table: KeyTable,
     /// Amounts that would have taken a total past 38 digits: their entry, column and value.
     carries: Vec<(u32, usize, Cell)>,
-}
-
-pub(super) struct Totals<'a> {
-    shape: &'a Shape<'a>,
-    program: &'a Program,
-    families: Vec<Family>,
-    family_of: Vec<usize>,
+    /// The entries of the rows that are being added.
     entries: Vec<u32>,
 }
 
+pub(crate) struct Totals<'a> {
+    shape: &'a Shape<'a>,
+    program: &'a Program,
+    contribution: Contribution,
+    families: Vec<Family>,
+    family_of: Vec<usize>,
+}
+
 impl<'a> Totals<'a> {
-    pub fn new(shape: &'a Shape, program: &'a Program) -> Totals<'a> {
+    /// `None` where the order of records, or their files, matter.
+    pub fn new(shape: &'a Shape, program: &'a Program, contribution: Contribution) -> Option<Totals<'a>> {
         let (schema, mut members, mut family_of) = (shape.schema, Vec::<Vec<usize>>::new(), Vec::new());
-        let slots = |group: usize| {
-            schema.key.iter().map(move |&field| {
-                if let Output::Slot(slot) = program.groups[group].outputs[field] { Some(slot) } else { None }
-            })
+        if schema.is_ordered()
+            || shape.column(Hidden::Mode).is_some()
+            || contribution.keeps_records
+            || contribution.keeps_files
+        {
+            return None;
+        }
+        let slot = |group: usize, field: usize| {
+            if let Output::Slot(slot) = program.groups[group].outputs[field] { Some(slot) } else { None }
         };
         for (index, group) in program.groups.iter().enumerate() {
             let is_kin = |family: &Vec<usize>| {
-                group.takes_all && program.groups[family[0]].takes_all && slots(family[0]).eq(slots(index))
+                group.takes_all
+                    && program.groups[family[0]].takes_all
+                    && schema.key.iter().all(|&field| slot(family[0], field) == slot(index, field))
             };
             family_of.push(members.iter().position(is_kin).unwrap_or(members.len()));
             members.resize(members.len().max(family_of[index] + 1), Vec::new());
             members[family_of[index]].push(index);
         }
         let families = members.into_iter().map(|groups| {
-            let key: Vec<usize> = schema
-                .key
-                .iter()
-                .zip(slots(groups[0]))
-                .filter(|(_, slot)| slot.is_some())
-                .map(|(field, _)| *field)
-                .collect();
+            let key: Vec<usize> =
+                schema.key.iter().copied().filter(|&field| slot(groups[0], field).is_some()).collect();
             let is_fed = |&(group, field): &(usize, usize)| {
                 shape.aggregation(field).is_some() && program.groups[group].outputs[field] != Output::Unset
             };
@@ -67,71 +86,113 @@ impl<'a> Totals<'a> {
             let start = |&(_, field): &(usize, usize)| {
                 if shape.aggregation(field) == Some(Aggregation::Sum) { Cell::ZERO } else { Cell::NULL }
             };
-            let payload = measures.iter().map(start).chain(shape.column(Hidden::Records).map(|_| Cell::ZERO)).collect();
-            Family { table: KeyTable::new(key.len(), payload), key, groups, measures, carries: Vec::new() }
+            let payload: Vec<Cell> =
+                measures.iter().map(start).chain(shape.column(Hidden::Records).map(|_| Cell::ZERO)).collect();
+            let shard = |_| {
+                Mutex::new(Shard {
+                    table: KeyTable::new(key.len(), payload.clone()),
+                    carries: Vec::new(),
+                    entries: Vec::new(),
+                })
+            };
+            Family {
+                shards: (0..rayon::current_num_threads().div_ceil(TEAM) * SHARDS).map(shard).collect(),
+                key,
+                groups,
+                measures,
+            }
         });
-        Totals { shape, program, families: families.collect(), family_of, entries: Vec::new() }
+        Some(Totals { shape, program, contribution, families: families.collect(), family_of })
     }
 
-    pub fn add(&mut self, made: &Made) {
-        // A family's parts have the same rows, so the entries that its first part finds serve the others.
+    pub fn add(&self, made: &Made) {
         let mut parts: Vec<&Part> = made.parts.iter().collect();
         parts.sort_by_key(|part| self.family_of[part.group]);
-        for part in parts {
-            let family = &mut self.families[self.family_of[part.group]];
-            if part.group == family.groups[0] {
-                let keys: Vec<Lane> = family.key.iter().map(|&field| part.fields[field]).collect();
-                family.table.insert(&keys, made.heap, part.rows, &mut self.entries);
-                if self.shape.column(Hidden::Records).is_some() {
-                    family.sum(
-                        family.key.len() + family.measures.len(),
-                        Lane::constant(&Cell::new(1)),
-                        part.rows,
-                        &self.entries,
-                    );
-                }
+        // The parts of a family have the same rows. The shares of a distribution have one group, and do not.
+        for kin in parts.chunk_by(|a, b| self.family_of[a.group] == self.family_of[b.group] && a.group != b.group) {
+            let (family, first) = (&self.families[self.family_of[kin[0].group]], kin[0]);
+            let (keys, mut hashes): (Vec<Lane>, _) =
+                (family.key.iter().map(|&field| first.fields[field]).collect(), Vec::new());
+            KeyTable::hash(&keys, made.heap, first.rows, &mut hashes);
+            let mut waiting: Vec<(usize, Vec<u32>, Vec<u32>)> = (0..SHARDS)
+                .map(|shard| (shard, Vec::with_capacity(hashes.len()), Vec::with_capacity(hashes.len())))
+                .collect();
+            for (&row, hash) in first.rows.iter().zip(hashes) {
+                let (_, rows, hashes) = &mut waiting[hash as usize % SHARDS];
+                rows.push(row);
+                hashes.push(hash);
             }
-            let first = family.measures.partition_point(|&(group, _)| group < part.group);
-            for measure in first..family.measures.partition_point(|&(group, _)| group <= part.group) {
-                let (column, field) = (family.key.len() + measure, family.measures[measure].1);
-                match self.shape.aggregation(field) {
-                    Some(Aggregation::Sum) => family.sum(column, part.fields[field], part.rows, &self.entries),
-                    extreme => {
-                        let better = if extreme == Some(Aggregation::Min) { Ordering::Less } else { Ordering::Greater };
-                        let values = part.rows.iter().map(|&row| part.fields[field].at(row)).zip(&self.entries);
-                        family.keep_best(column, self.shape.is_text(field), better, values, made.heap);
-                    }
-                }
+            waiting.retain(|(_, rows, _)| !rows.is_empty());
+            let shards = &family.shards[rayon::current_thread_index().unwrap_or(0) / TEAM * SHARDS..];
+            while !waiting.is_empty() {
+                let free = waiting
+                    .iter()
+                    .enumerate()
+                    .find_map(|(place, (shard, ..))| Some((place, shards[*shard].try_lock().ok()?)));
+                let (place, mut shard) = free.unwrap_or_else(|| (0, locked(&shards[waiting[0].0])));
+                let ((_, rows, hashes), shard) = (waiting.swap_remove(place), &mut *shard);
+                shard.entries = hashes;
+                shard.table.insert_hashed(&keys, made.heap, &rows, &mut shard.entries);
+                self.add_measures(family, shard, kin, &rows, made.heap);
             }
         }
     }
 
-    pub fn into_runs(mut self, contribution: Contribution) -> Vec<Run> {
+    fn add_measures(&self, family: &Family, shard: &mut Shard, kin: &[&Part], rows: &[u32], heap: &Heap) {
+        let mut parts = kin.iter().peekable();
+        for (column, &(group, field)) in (family.key.len()..).zip(&family.measures) {
+            while parts.next_if(|part| part.group < group).is_some() {}
+            let Some(values) = parts.peek().map(|part| part.fields[field]) else { break };
+            match self.shape.aggregation(field) {
+                Some(Aggregation::Min) => {
+                    shard.keep_best(column, self.shape.is_text(field), Ordering::Less, values, rows, heap)
+                }
+                Some(Aggregation::Max) => {
+                    shard.keep_best(column, self.shape.is_text(field), Ordering::Greater, values, rows, heap)
+                }
+                _ => shard.sum(column, values, rows),
+            }
+        }
+        if self.shape.column(Hidden::Records).is_some() {
+            shard.sum(family.key.len() + family.measures.len(), Lane::constant(&Cell::new(1)), rows);
+        }
+    }
+
+    pub fn into_runs(self) -> Vec<Run> {
+        let shards: Vec<_> =
+            self.families.iter().flat_map(|family| family.shards.iter().map(move |shard| (family, shard))).collect();
+        let runs = shards.into_par_iter().with_max_len(1).flat_map_iter(|(family, shard)| {
+            // Taken out, so that the next runs can have its memory.
+            let empty = Shard { table: KeyTable::new(0, Vec::new()), carries: Vec::new(), entries: Vec::new() };
+            let shard = std::mem::replace(&mut *locked(shard), empty);
+            self.runs_of(family, &shard)
+        });
+        runs.collect()
+    }
+
+    fn runs_of(&self, family: &Family, shard: &Shard) -> Vec<Run> {
         // Small enough to be sorted in the cache.
-        const RUN_ROWS: usize = 1 << 17;
-        let (mut runs, mut rows) = (Vec::new(), Batch::new(self.shape.width()));
-        for family in std::mem::take(&mut self.families) {
-            let key =
-                Key(family.key.iter().enumerate().map(|(place, &field)| (place, self.shape.is_text(field))).collect());
-            let mut seal = |entries: &[u32], group: usize, carry: Option<(usize, Cell)>| {
-                self.unfold(&family, group, entries, carry, contribution, &mut rows);
-                contribution.apply_sign(&mut rows, self.shape);
-                runs.push(Run::new(&rows, self.shape, Origin { part: contribution.part, file: None }, 0));
-            };
-            for start in (0..family.table.len()).step_by(RUN_ROWS) {
-                let all = start as u32..family.table.len().min(start + RUN_ROWS) as u32;
-                let mut keys = Batch::new(family.key.len());
-                all.clone().for_each(|entry| {
-                    keys.push((0..).map(|column| family.table.cell(entry, column)), &family.table.heap)
-                });
-                let entries: Vec<u32> = sort(&keys, &key)
-                    .order
-                    .map_or(all.collect(), |order| order.iter().map(|row| start as u32 + row).collect());
-                family.groups.iter().for_each(|&group| seal(&entries, group, None));
-            }
-            for &(entry, column, amount) in &family.carries {
-                seal(&[entry], family.measures[column - family.key.len()].0, Some((column, amount)));
-            }
+        const RUN_ROWS: usize = 1 << 14;
+        let (table, mut runs, mut rows) = (&shard.table, Vec::new(), Batch::new(self.shape.width()));
+        let key =
+            Key(family.key.iter().enumerate().map(|(place, &field)| (place, self.shape.is_text(field))).collect());
+        let mut seal = |entries: &[u32], group: usize, carry: Option<(usize, Cell)>| {
+            self.unfold(family, table, group, entries, carry, &mut rows);
+            self.contribution.apply_sign(&mut rows, self.shape);
+            runs.push(Run::new(&rows, self.shape, Origin { part: self.contribution.part, file: None }, 0));
+        };
+        let mut keys = Batch::new(family.key.len());
+        for start in (0..table.len()).step_by(RUN_ROWS) {
+            let all = start as u32..table.len().min(start + RUN_ROWS) as u32;
+            keys.clear();
+            all.clone().for_each(|entry| keys.push((0..).map(|column| table.cell(entry, column)), &table.heap));
+            let entries: Vec<u32> = sort(&keys, &key)
+                .order
+                .map_or(all.collect(), |order| order.iter().map(|row| start as u32 + row).collect());
+            family.groups.iter().for_each(|&group| seal(&entries, group, None));
+        }
+        for &(entry, column, amount) in &shard.carries {
+            seal(&[entry], family.measures[column - family.key.len()].0, Some((column, amount)));
         }
         runs
     }
@@ -140,13 +201,12 @@ impl<'a> Totals<'a> {
     fn unfold(
         &self,
         family: &Family,
+        table: &KeyTable,
         group: usize,
         entries: &[u32],
         carry: Option<(usize, Cell)>,
-        contribution: Contribution,
         rows: &mut Batch,
     ) {
-        let (table, outputs) = (&family.table, &self.program.groups[group].outputs);
         rows.clear();
         rows.rows = entries.len();
         for (field, cells) in rows.columns.iter_mut().enumerate() {
@@ -161,12 +221,12 @@ impl<'a> Totals<'a> {
                 (_, Some(hidden @ (Hidden::Records | Hidden::Added))) if carry.is_none() => {
                     let count = family.key.len() + family.measures.len();
                     cells.extend(
-                        entries.iter().map(|&entry| contribution.hidden(hidden, table.cell(entry, count).get())),
+                        entries.iter().map(|&entry| self.contribution.hidden(hidden, table.cell(entry, count).get())),
                     );
                     continue;
                 }
-                (_, Some(hidden)) => contribution.hidden(hidden, 0),
-                _ => match (carry, &outputs[field]) {
+                (_, Some(hidden)) => self.contribution.hidden(hidden, 0),
+                _ => match (carry, &self.program.groups[group].outputs[field]) {
                     (Some((column, amount)), _) if measure == Some(column) => amount,
                     (_, Output::Constant(value)) if measure.is_none() => rows.heap.adopt(value.cell, &value.heap),
                     _ => Cell::UNSET,
@@ -177,27 +237,23 @@ impl<'a> Totals<'a> {
     }
 }
 
-impl Family {
-    fn sum(&mut self, column: usize, values: Lane, rows: &[u32], entries: &[u32]) {
-        for (&row, &entry) in rows.iter().zip(entries) {
+impl Shard {
+    fn sum(&mut self, column: usize, values: Lane, rows: &[u32]) {
+        for (&row, &entry) in rows.iter().zip(&self.entries) {
             let (value, total) = (values.at(row), self.table.cell_mut(entry, column));
             let amount = if value.is_null() { 0 } else { value.get() };
-            match total.get().checked_add(amount).and_then(decimal::within_precision) {
+            // Two numbers of 38 digits that wrap around land outside 38 digits too.
+            match decimal::within_precision(total.get().wrapping_add(amount)) {
                 Some(sum) => *total = Cell::new(sum),
                 None => self.carries.push((entry, column, std::mem::replace(total, value))),
             }
         }
     }
 
-    fn keep_best<'e>(
-        &mut self,
-        column: usize,
-        is_text: bool,
-        better: Ordering,
-        values: impl Iterator<Item = (Cell, &'e u32)>,
-        heap: &Heap,
-    ) {
-        for (value, &entry) in values.filter(|(value, _)| !value.is_null()) {
+    fn keep_best(&mut self, column: usize, is_text: bool, better: Ordering, values: Lane, rows: &[u32], heap: &Heap) {
+        for (value, &entry) in
+            rows.iter().map(|&row| values.at(row)).zip(&self.entries).filter(|(value, _)| !value.is_null())
+        {
             let best = self.table.cell(entry, column);
             if best.is_null() || heap.compare(is_text, value, &self.table.heap, best) == better {
                 self.table.set(entry, column, value, heap);

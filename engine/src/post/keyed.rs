@@ -28,6 +28,8 @@ struct Pair {
     /// Whether the result builds on the stored values, and whether there is a result.
     builds_on_old: bool,
     stays: bool,
+    /// Whether the stored overwritten values go with the records that are taken back. Sums are corrected instead.
+    forgets: bool,
 }
 
 /// How many records from stores feed a row, and whether it is pinned.
@@ -44,6 +46,7 @@ impl Posting<'_> {
         let is_all_new = old.rows == 0 && staying.len() == new.rows;
         for (place, field) in schema.fields.iter().enumerate().filter(|_| effect.inexact.is_none()) {
             let (is_text, (least, most)) = (field.ty.is_text(), field.ty.bounds());
+            let is_overwritten = field.aggregation == Some(Aggregation::Overwrite);
             let blank = if field.aggregation == Some(Aggregation::Sum) { Cell::ZERO } else { Cell::NULL };
             let cells: Vec<Cell> = if is_all_new && field.aggregation.is_some() {
                 std::mem::take(&mut new.columns[place])
@@ -55,7 +58,7 @@ impl Posting<'_> {
                 let combined = staying.iter().map(|pair| {
                     let base = pair
                         .old
-                        .filter(|_| pair.builds_on_old)
+                        .filter(|_| pair.builds_on_old && !(pair.forgets && is_overwritten))
                         .map_or(blank, |row| heap.adopt(stored[row as usize], &old.heap));
                     pair.new.map_or(base, |row| combine(field.aggregation, is_text, base, incoming[row as usize], heap))
                 });
@@ -106,6 +109,7 @@ impl Posting<'_> {
                 new: order.is_ge().then_some(incoming as u32),
                 builds_on_old,
                 stays,
+                forgets: false,
             });
             stored += usize::from(order.is_le());
             incoming += usize::from(order.is_ge());
@@ -133,7 +137,7 @@ impl Posting<'_> {
             }
             // An overwritten value is known only where every record that fed the row is taken back.
             if let Some(added) = incoming(added) {
-                pair.builds_on_old = false;
+                pair.forgets = true;
                 if has > added || was_pinned {
                     effect.inexact = Some("several records may overwrite one row");
                 }

@@ -113,7 +113,7 @@ impl Finder {
 }
 
 /// `f2` comes before `f10`, and so does `f02`.
-fn natural_order(left: &str, right: &str) -> std::cmp::Ordering {
+pub(crate) fn natural_order(left: &str, right: &str) -> std::cmp::Ordering {
     fn parts(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
         name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|part| match part[0] {
             b'0'..=b'9' => {

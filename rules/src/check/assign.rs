@@ -58,21 +58,32 @@ impl Checker<'_> {
             return if converted.ty == field.ty { shell.via(converted.node) } else { converted };
         };
         // Branches that come from a field with this exit must not pass it again, so each is assigned by itself.
-        let node = match value.node {
+        let node = self.by_branch(value, &mut |checker, value| checker.assign_per_record(value, field)).unwrap_or_else(
+            |value| {
+                let stored = self.through_exit(*value, exit, true);
+                self.convert(stored, field.ty).node
+            },
+        );
+        shell.via(node)
+    }
+
+    /// A choice among texts, with `change` applied to each of them. Any other value comes back as it is.
+    pub(super) fn by_branch(
+        &mut self,
+        value: Expr,
+        change: &mut dyn FnMut(&mut Self, Expr) -> Expr,
+    ) -> Result<Node, Box<Expr>> {
+        Ok(match value.node {
             Node::Choice(branches, otherwise) if value.ty.is_text() => Node::Choice(
-                branches.into_iter().map(|(when, then)| (when, self.assign_per_record(then, field))).collect(),
-                Box::new(self.assign_per_record(*otherwise, field)),
+                branches.into_iter().map(|(when, then)| (when, change(self, then))).collect(),
+                Box::new(change(self, *otherwise)),
             ),
             Node::Coalesce(values) if value.ty.is_text() => {
-                Node::Coalesce(values.into_iter().map(|value| self.assign_per_record(value, field)).collect())
+                Node::Coalesce(values.into_iter().map(|it| change(self, it)).collect())
             }
-            Node::Let(slot, shared, body) => Node::Let(slot, shared, Box::new(self.assign_per_record(*body, field))),
-            _ => {
-                let stored = self.through_exit(value, exit, true);
-                self.convert(stored, field.ty).node
-            }
-        };
-        shell.via(node)
+            Node::Let(slot, shared, body) => Node::Let(slot, shared, Box::new(change(self, *body))),
+            _ => return Err(Box::new(value)),
+        })
     }
 
     /// Converts as assignment does.

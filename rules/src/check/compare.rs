@@ -2,10 +2,11 @@
 
 use super::{Checker, wrong_type};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::functions::{Kernel, like};
+use crate::functions::{Call, Kernel, like};
+use crate::model::Exit;
 use crate::program::{Expr, Node};
 use crate::syntax::{Comparison, Form, Formula};
-use crate::value::Type;
+use crate::value::{Type, alpha_in};
 
 /// Whether a formula is the literal `NULL` or `''`, which make a comparison the null test.
 fn is_blank(formula: &Formula) -> bool {
@@ -13,7 +14,7 @@ fn is_blank(formula: &Formula) -> bool {
 }
 
 /// A parameter is typed in as a literal is, so it is treated as one.
-fn is_literal(formula: &Formula) -> bool {
+pub(super) fn is_literal(formula: &Formula) -> bool {
     matches!(formula.form, Form::Literal(_) | Form::Parameter(_))
 }
 
@@ -48,6 +49,11 @@ impl Checker<'_> {
             let is_null = self.is_null(if is_blank(written_right) { left } else { right }, true);
             return if test == Comparison::Equal { is_null } else { self.not(is_null) };
         }
+        if is_literal(written_right) {
+            left = self.with_one_exit(left);
+        } else if is_literal(written_left) {
+            right = self.with_one_exit(right);
+        }
         // Between two literals, only text gives way, and only to a date.
         let adapts = |literal: &Expr, written: &Formula, field: &Expr, written_field: &Formula| {
             let is_field =
@@ -62,6 +68,48 @@ impl Checker<'_> {
         self.compare(left, test, right)
     }
 
+    /// A choice between a field with an exit and other values, such as `NVL(customer, '0')`, with all of them in the
+    /// field's spelling. Only then does a literal that is compared with it know which spelling to take.
+    pub(super) fn with_one_exit(&mut self, value: Expr) -> Expr {
+        fn exit_in(value: &Expr) -> Option<Exit> {
+            value.exit.or_else(|| match &value.node {
+                Node::Choice(branches, otherwise) => {
+                    branches.iter().find_map(|(_, then)| exit_in(then)).or_else(|| exit_in(otherwise))
+                }
+                Node::Coalesce(values) => values.iter().find_map(exit_in),
+                Node::Let(_, _, body) => exit_in(body),
+                _ => None,
+            })
+        }
+        match exit_in(&value).filter(|_| value.ty.is_text()) {
+            Some(exit) => self.in_spelling(value, exit),
+            None => value,
+        }
+    }
+
+    /// A value as an exit would store it, or as it is where the exit refuses it.
+    pub(super) fn in_spelling(&mut self, value: Expr, exit: Exit) -> Expr {
+        if value.exit == Some(exit) {
+            return value;
+        }
+        let shell = Expr { exit: Some(exit), ..Expr::null(Type::Text, value.span) };
+        let node =
+            self.by_branch(value, &mut |checker, value| checker.in_spelling(value, exit)).unwrap_or_else(|value| {
+                let text = self.printed(*value);
+                let either = self.sharing(text, |checker, text| {
+                    let stored = checker.through_exit(text.clone(), exit, true);
+                    let stored = checker.printed(stored);
+                    if stored.as_constant().is_some() {
+                        stored
+                    } else {
+                        text.via(Node::Coalesce(vec![stored.wrapped(Node::Try), text.clone()]))
+                    }
+                });
+                either.node
+            });
+        shell.via(node)
+    }
+
     /// A literal with a field's exit and conversion, but not its length check.
     fn spelled_like(&mut self, literal: Expr, field: &Expr) -> Expr {
         if literal.ty == Type::Null || (literal.ty == field.ty && (field.exit.is_none() || literal.exit == field.exit))
@@ -70,13 +118,21 @@ impl Checker<'_> {
         }
         let span = literal.span;
         let literal = match field.exit {
-            Some(exit) if literal.exit != Some(exit) => self.through_exit(literal, exit, true),
+            Some(exit) => self.in_spelling(literal, exit),
             _ => literal,
         };
         match field.ty {
             Type::Numc(length) => {
+                let fill = Kernel::new(move |call| {
+                    alpha_in(call.text(0), length as usize, call.out);
+                    // A number with more digits is above every value, which as text takes a character after '9'.
+                    if call.out.len() > length as usize && call.out.bytes().all(|byte| byte.is_ascii_digit()) {
+                        call.out.insert(0, ':');
+                    }
+                    Ok(Call::WRITTEN)
+                });
                 let text = self.printed(literal);
-                self.kernel(Kernel::exit_input(crate::value::BuiltinExit::Fill(length)), vec![text], Type::Text, span)
+                self.kernel(fill, vec![text], Type::Text, span)
             }
             Type::Text | Type::Char(_) => self.printed(literal),
             // Cutting the time off would make unequal values equal.
@@ -111,6 +167,7 @@ impl Checker<'_> {
         let check = |checker: &mut Self| checker.formula(subject);
         let has_empty = list.iter().any(|item| matches!(&item.form, Form::Literal(it) if it.as_text() == Some("")));
         let value = if has_empty { self.null_tested(check) } else { check(self) };
+        let value = if list.iter().all(is_literal) { self.with_one_exit(value) } else { value };
         self.sharing(value, |checker, value| {
             let tests = list.iter().map(|item| match &item.form {
                 // In a list, NULL is SQL's unknown value.
@@ -124,6 +181,7 @@ impl Checker<'_> {
 
     pub(super) fn between(&mut self, [subject, low, high]: &[Formula; 3], span: Span) -> Expr {
         let value = self.formula(subject);
+        let value = if is_literal(low) && is_literal(high) { self.with_one_exit(value) } else { value };
         self.sharing(value, |checker, value| {
             let from = checker.compare_with(value.clone(), subject, Comparison::GreaterOrEqual, low);
             let to = checker.compare_with(value, subject, Comparison::LessOrEqual, high);

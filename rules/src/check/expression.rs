@@ -1,5 +1,6 @@
 //! Checks formulas: logic, joined text and choices here, and the other operators in their own files.
 
+use super::compare::is_literal;
 use super::{Checker, wrong_type};
 use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::limits;
@@ -127,9 +128,23 @@ impl Checker<'_> {
         self.folded(Node::Logic { stops_at: any, operands }, Type::Boolean, span)
     }
 
+    /// A routine's message, in which one NULL must not erase the rest.
+    pub(super) fn message(&mut self, message: Expr) -> Expr {
+        let mut or_null = |part: Expr| {
+            let (span, text) = (part.span, self.printed(part));
+            self.folded(Node::Coalesce(vec![text, Expr::text("NULL", span)]), Type::Text, span)
+        };
+        match message.node {
+            Node::Concatenate(parts) => {
+                Expr::new(Node::Concatenate(parts.into_iter().map(or_null).collect()), Type::Text, message.span)
+            }
+            _ => or_null(message),
+        }
+    }
+
     pub(crate) fn stop(&mut self, fate: Fate, message: Expr) -> Expr {
         self.effects.can_skip |= fate == Fate::Skipped;
-        let span = message.span;
+        let (span, message) = (message.span, self.message(message));
         Expr::new(Node::Stop(fate, Box::new(message)), Type::Null, span)
     }
 
@@ -147,6 +162,7 @@ impl Checker<'_> {
         };
         let Some(subject) = subject else { return choose(self, &|checker, when| checker.condition(when)) };
         let value = self.formula(subject);
+        let value = if branches.iter().all(|(when, _)| is_literal(when)) { self.with_one_exit(value) } else { value };
         self.sharing(value, |checker, value| {
             choose(checker, &|checker, when| checker.compare_with(value.clone(), subject, Comparison::Equal, when))
         })

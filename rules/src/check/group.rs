@@ -63,7 +63,7 @@ impl<'a> Checker<'a> {
             for (group, providers) in [index, 0].into_iter().zip(&providers) {
                 if let Some(rule) = load.groups[group].rules.get(&place) {
                     return (group, Feed::Rule(&rule.kind, rule.span));
-                } else if providers.contains_key(&place) {
+                } else if providers.contains_key(&place) && (group == index || by_name.is_none()) {
                     return (group, Feed::Unit);
                 } else if must_be_named {
                     return (index, Feed::Nothing);

@@ -12,6 +12,8 @@ pub struct Selection<'a> {
     pub filter: Option<&'a Script>,
     /// Places of fields, and then formulas.
     pub fields: Vec<usize>,
+    /// For some of the fields, the key field whose spelling they take.
+    pub stored_as: Vec<(usize, &'a Field)>,
     pub formulas: Vec<&'a Script>,
     /// Whether fields pass their exits outward.
     pub external: bool,
@@ -28,6 +30,11 @@ impl Query {
         let mut checker = Checker::new(env, rows, problems);
         let mut columns: Vec<Expr> =
             selection.fields.iter().map(|&place| checker.source_field(place, Span::default())).collect();
+        for (column, place) in columns.iter_mut().zip(&selection.fields) {
+            if let Some((_, field)) = selection.stored_as.iter().find(|(source, _)| source == place) {
+                *column = checker.assign_per_record(column.clone(), field).wrapped(Node::Try);
+            }
+        }
         if let Some(filter) = selection.filter {
             checker.label = "the condition".into();
             let require = checker.require(filter);

@@ -138,7 +138,8 @@ impl Checker<'_> {
             }
             Action::Warn(message) => {
                 let place = format!("{}:{}", self.env.files.name(span), self.env.files.line(span));
-                Act::Warn { message: self.formula(message), tally: self.tally(TallyKind::Warning, span, place) }
+                let message = self.formula(message);
+                Act::Warn { message: self.message(message), tally: self.tally(TallyKind::Warning, span, place) }
             }
             Action::Emit if self.scope.stage == Stage::Start => {
                 self.program.emits = true;
@@ -228,6 +229,11 @@ impl Checker<'_> {
             }
             Declared::State | Declared::Typed => Ok(self.assign_variable(value, field)),
             Declared::Open => {
+                // A literal takes the variable's spelling, as it does in a comparison.
+                let value = match field.exit.filter(|_| value.constant_text().is_some_and(|text| !text.is_empty())) {
+                    Some(exit) => self.in_spelling(value, exit),
+                    None => value,
+                };
                 let grown = match field.ty.join(value.ty) {
                     // A product that feeds itself gains places until there are no more.
                     Some(Type::Decimal(_, MAX_SCALE)) if field.ty.scale() < Some(MAX_SCALE) => Type::Quotient,

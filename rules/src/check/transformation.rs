@@ -7,7 +7,7 @@ use super::scope::{Scope, Stage};
 use super::{Checker, Environment, Query, Rows, Selection};
 use crate::diagnostic::{Code, Diagnostic, Problems};
 use crate::functions::{Fault, Kernel};
-use crate::model::{Dataset, Field, Kind, Store, Transformation};
+use crate::model::{Dataset, Field, Kind, RuleKind, Store, Transformation};
 use crate::program::{Act, Expr, Node, Output, Program, Slot, record_mode};
 use crate::syntax::{Comparison, Script, parse_routine};
 use crate::value::{Type, Value, quoted};
@@ -44,10 +44,26 @@ impl Plan {
         checker.program.groups.iter_mut().for_each(|group| group.outputs.extend(mode.map(Output::Slot)));
         checker.carry(&semantic_key, mode);
         let program = checker.finish();
-        let selection = Selection { fields: semantic_key, ..Selection::default() };
+        let stored_as = direct_keys(load, target, rows);
+        let selection = Selection { fields: semantic_key, stored_as, ..Selection::default() };
         let semantic_key = Query::new(env, Some(rows), &selection, problems);
         Plan { program, slice, semantic_key }
     }
+}
+
+/// The source fields that enter the key as they are, where `1` and `0001` may become one key.
+fn direct_keys<'a>(load: &Transformation, target: &'a Store, rows: Rows) -> Vec<(usize, &'a Field)> {
+    let direct = target.key.iter().filter_map(|&place| {
+        let field = &target.fields[place];
+        let name = match load.groups[0].rules.get(&place).map(|rule| &rule.kind) {
+            None => field.name.key(),
+            Some(RuleKind::Formula(script)) => script.as_name().key(),
+            Some(_) => return None,
+        };
+        let (source, _, from) = rows.fields.get_full(&name)?;
+        (from.ty.is_text() || field.ty.is_text()).then_some((source, field))
+    });
+    direct.collect()
 }
 
 impl<'a> Checker<'a> {

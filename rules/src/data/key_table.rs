@@ -120,8 +120,13 @@ impl KeyTable {
 
     /// The entry of each row's key, which is added if it is new, into `found`.
     pub fn insert(&mut self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
-        self.make_room(rows.len());
         KeyTable::hash(keys, heap, rows, found);
+        self.insert_hashed(keys, heap, rows, found);
+    }
+
+    /// As `insert`, where `found` holds the rows' hashes.
+    pub fn insert_hashed(&mut self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut [u32]) {
+        self.make_room(rows.len());
         for (rows, found) in rows.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
             self.fetch(found);
             for (&row, found) in rows.iter().zip(found) {
@@ -170,8 +175,10 @@ impl KeyTable {
         hashes.iter().for_each(|&hash| prefetch(&self.buckets, self.home(hash)));
         for &hash in hashes {
             let [first, second, third] = [0, 1, 2].map(|step| self.buckets[(self.home(hash) + step) & mask]);
-            let pick = |bucket: u64, other| std::hint::select_unpredictable((bucket >> 32) as u32 == hash, bucket, other);
-            let start = (pick(first, pick(second, pick(third, 1))) as u32 as usize).wrapping_sub(1).wrapping_mul(stride);
+            let pick =
+                |bucket: u64, other| std::hint::select_unpredictable((bucket >> 32) as u32 == hash, bucket, other);
+            let start =
+                (pick(first, pick(second, pick(third, 1))) as u32 as usize).wrapping_sub(1).wrapping_mul(stride);
             for offset in (0..stride).step_by(CELLS_PER_LINE).chain([stride.wrapping_sub(1)]) {
                 prefetch(&self.entries, start.wrapping_add(offset));
             }
@@ -183,7 +190,7 @@ impl KeyTable {
         if self.entries.capacity() - self.entries.len() < more * self.stride() {
             self.entries.reserve((more * self.stride()).max(self.entries.len().saturating_mul(15).min(1 << 26)));
         }
-        let needed = (self.count + more) * 2;
+        let needed = (self.count + more) * 7 / 5 + 1;
         if needed <= self.buckets.len() {
             return;
         }

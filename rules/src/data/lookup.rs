@@ -64,7 +64,8 @@ impl LookupTable {
         match &self.index {
             Index::Direct { least, count, entries } => {
                 let entry = |key: Cell| {
-                    let offset = usize::try_from(key.get().checked_sub(*least)?).ok().filter(|offset| offset < count)?;
+                    let offset =
+                        usize::try_from(key.get().checked_sub(*least)?).ok().filter(|offset| offset < count)?;
                     Some(entries.get(offset).copied().unwrap_or(offset as u32))
                 };
                 found.clear();

@@ -88,7 +88,7 @@ impl Packed {
         Packed { codes, meaning: Meaning::Dictionary(dictionary), heap }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self, code: u64) -> Cell {
         match &self.meaning {
             Meaning::Offset(base) => Cell::new(if code < MARKERS { i128::MIN } else { *base } + i128::from(code)),
@@ -97,7 +97,7 @@ impl Packed {
     }
 
     /// A cell that belongs to this column's heap.
-    #[inline]
+    #[inline(always)]
     #[allow(clippy::useless_conversion, reason = "one of the widths is already 64 bits")]
     pub fn get(&self, row: usize) -> Cell {
         self.decode(with_codes!(self, codes => codes[row].into(), _ => row as u64))

@@ -6,7 +6,7 @@ use crate::check::{Checker, Site};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::model::Currency;
 use crate::program::{Expr, Node};
-use crate::value::decimal::{self, MAX_SCALE, power};
+use crate::value::decimal::{self, power};
 use crate::value::{Cell, Type, printed, quoted};
 
 /// The currencies of ISO 4217 that do not have two places.
@@ -21,6 +21,11 @@ const PLACES: [(u8, &[&str]); 3] = [
     (3, &["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"]),
     (4, &["CLF", "UYW"]),
 ];
+
+fn places(currency: &str) -> u8 {
+    let has_it = |codes: &[&str]| codes.iter().any(|code| code.eq_ignore_ascii_case(currency));
+    PLACES.iter().find(|(_, codes)| has_it(codes)).map_or(2, |(places, _)| *places)
+}
 
 /// The places of the call's own arguments. Each quote follows with its rate, from-factor and to-factor.
 const AMOUNT: usize = 0;
@@ -52,6 +57,8 @@ pub(super) fn convert(checker: &mut Checker, mut site: Site) -> super::Built {
         amount_scale: arguments[AMOUNT].ty.scale().unwrap_or(0),
         scales: [Some(currency.rate), currency.from_factor, currency.to_factor].map(scale_of),
         reference: currency.reference.clone(),
+        // Where the currency varies, so do the places.
+        result: arguments[TO].constant_text().map_or(Type::Quotient, |code| Type::wide_decimal(places(code))),
     };
     let (mut bound, mut lets) = (Vec::new(), Vec::new());
     for argument in arguments {
@@ -71,8 +78,9 @@ pub(super) fn convert(checker: &mut Checker, mut site: Site) -> super::Built {
             bound.extend(quote);
         }
     }
+    let ty = translation.result;
     let call = Node::Call(Kernel::taking_null(move |call| translation.apply(call)), bound);
-    Ok(checker.within_bindings(lets, Expr::new(call, Type::Quotient, span)))
+    Ok(checker.within_bindings(lets, Expr::new(call, ty, span)))
 }
 
 fn quote(
@@ -103,6 +111,7 @@ struct Translation {
     /// Of the rate, the from-factor and the to-factor.
     scales: [u8; 3],
     reference: Option<String>,
+    result: Type,
 }
 
 /// The factors above and below the line.
@@ -120,8 +129,7 @@ impl Translation {
             Some(direct) => [direct, one],
             None => self.bridge(call)?.ok_or_else(|| self.no_rate(call))?,
         };
-        let is_target = |code: &&str| code.eq_ignore_ascii_case(call.text(TO));
-        let places = PLACES.iter().find(|(_, codes)| codes.iter().any(is_target)).map_or(2, |(places, _)| *places);
+        let places = places(call.text(TO));
         let factors = |side: usize, [a, b]: [i128; 2]| {
             let ([c, d, e], [f, g, h]) = (first[side], second[side]);
             [a, b, c, d, e, f, g, h]
@@ -130,7 +138,7 @@ impl Translation {
             &factors(0, [call.cell(AMOUNT).get(), power(places)]),
             &factors(1, [power(self.amount_scale), 1]),
         );
-        fitting(rounded.and_then(|digits| decimal::rescale(digits, places, MAX_SCALE)), Type::Quotient)
+        fitting(rounded.and_then(|digits| decimal::rescale(digits, places, self.result.scale()?)), self.result)
     }
 
     fn bridge(&self, call: &Call) -> Result<Option<[Fraction; 2]>, Fault> {

@@ -12,7 +12,8 @@ impl Machine<'_> {
     pub(super) fn arithmetic(&mut self, step: &Step, operands: [Operand; 2], rows: &[u32]) -> Operand {
         let (left, right, operator) = (step.left, step.right.ty, step.operator);
         let sign = if operator == Arithmetic::Subtract { -1 } else { 1 };
-        let is_exact = step.result.scale().is_some() && (left.scale().zip(right.scale()).is_some() || (left, right) == (Type::Date, Type::Date));
+        let is_exact = step.result.scale().is_some()
+            && (left.scale().zip(right.scale()).is_some() || (left, right) == (Type::Date, Type::Date));
         let (left_scale, right_scale) = (left.scale().unwrap_or(0), right.scale().unwrap_or(0));
         let (up_left, up_right) = decimal::aligning_factors(left_scale, right_scale);
         // Nearly all amounts fit 64 bits, where the processor checks for overflow itself.
@@ -28,12 +29,20 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    fn combine(&mut self, step: &Step, operands: [Operand; 2], rows: &[u32], small: impl Fn(i64, i64) -> Option<i64>) -> Operand {
+    fn combine(
+        &mut self,
+        step: &Step,
+        operands: [Operand; 2],
+        rows: &[u32],
+        small: impl Fn(i64, i64) -> Option<i64>,
+    ) -> Operand {
         let quick = move |[a, b]: [Cell; 2], _: &Heap| match (i64::try_from(a.get()), i64::try_from(b.get())) {
             (Ok(a), Ok(b)) => small(a, b).map(Cell::from),
             _ => (a.is_null() || b.is_null()).then_some(Cell::NULL),
         };
-        self.map_or_fail(operands, rows, quick, |[a, b], heap| general(step, a, b).ok_or_else(|| failure(step, a, b, heap)))
+        self.map_or_fail(operands, rows, quick, |[a, b], heap| {
+            general(step, a, b).ok_or_else(|| failure(step, a, b, heap))
+        })
     }
 
     pub(super) fn compare(
@@ -125,6 +134,9 @@ fn failure(step: &Step, a: Cell, b: Cell, heap: &Heap) -> String {
         Type::Date | Type::Period(_) => format!("{sum} lies outside the years 1 to 9999"),
         Type::Integer => format!("overflow: {sum} is too large for an integer"),
         Type::Float => format!("overflow: {sum} is too large for a float"),
+        Type::Quotient => {
+            format!("overflow: {sum} needs more than 38 digits, of which a quotient keeps 18 for its places")
+        }
         _ => format!("overflow: {sum} needs more than 38 digits"),
     }
 }

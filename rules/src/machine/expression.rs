@@ -116,7 +116,9 @@ impl Machine<'_> {
         let slow = |[cell]: [Cell; 1], heap: &mut Heap| conversion.apply(cell, heap, &mut scratch);
         let converted = match conversion.shortcut() {
             Some(Shortcut::Round(rounder)) => self.map_known(operand, rows, move |cell| rounder.apply(cell), slow),
-            Some(Shortcut::Period(grain)) => self.map_known(operand, rows, move |day| Some(grain.containing(day.integer()).into()), slow),
+            Some(Shortcut::Period(grain)) => {
+                self.map_known(operand, rows, move |day| Some(grain.containing(day.integer()).into()), slow)
+            }
             None => self.map_known(operand, rows, |_| None, slow),
         };
         self.scratch = scratch;
@@ -130,7 +132,12 @@ impl Machine<'_> {
         quick: impl Fn(Cell) -> Option<Cell>,
         slow: impl FnMut([Cell; 1], &mut Heap) -> Result<Cell, String>,
     ) -> Operand {
-        self.map_or_fail([operand], rows, move |[cell], _| if cell.is_null() { Some(Cell::NULL) } else { quick(cell) }, slow)
+        self.map_or_fail(
+            [operand],
+            rows,
+            move |[cell], _| if cell.is_null() { Some(Cell::NULL) } else { quick(cell) },
+            slow,
+        )
     }
 
     fn logic(&mut self, stops_at: bool, operands: &[Expr], rows: &[u32]) -> Operand {

@@ -176,7 +176,12 @@ impl<'a> Machine<'a> {
 
     /// Fills a new register with what `compute` gives for each row, and releases the operands.
     #[inline(always)]
-    fn map<const N: usize>(&mut self, operands: [Operand; N], rows: &[u32], compute: impl Fn([Cell; N], &Heap) -> Cell) -> Operand {
+    fn map<const N: usize>(
+        &mut self,
+        operands: [Operand; N],
+        rows: &[u32],
+        compute: impl Fn([Cell; N], &Heap) -> Cell,
+    ) -> Operand {
         self.map_or_fail(operands, rows, |cells, heap| Some(compute(cells, heap)), |_, _| Ok(Cell::NULL))
     }
 

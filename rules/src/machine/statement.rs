@@ -149,7 +149,11 @@ impl Machine<'_> {
         for &row in rows {
             self.turns[row as usize] += 1;
             if u64::from(self.turns[row as usize]) > limits::LOOP_TURNS {
-                self.stop(row, Fate::Aborted, "the record needs more than the limit of 1,000,000 loop turns".into());
+                self.stop(
+                    row,
+                    Fate::Aborted,
+                    "the record needs more than the limit of 1,000,000 loop turns and nested calls".into(),
+                );
             }
         }
     }

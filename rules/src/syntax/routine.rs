@@ -58,7 +58,7 @@ impl Tokens<'_> {
         } else if self.take("warn") {
             Action::Warn(self.formula()?)
         } else {
-            let help = "a statement starts with let, set, if, for, return, skip, reject, abort, warn, emit or state";
+            let help = "start with `set` to assign or `return` to give a result, or with let, if, for, skip, reject, abort, warn, emit or state";
             return Err(self.unexpected("a statement", help));
         })
     }

@@ -64,7 +64,9 @@ impl NearMonths {
     pub const TABLE: &NearMonths = &{
         let (mut starts, mut month) = ([0; NearMonths::COUNT + 2], 0);
         while month < starts.len() {
-            if let Some(first) = NaiveDate::from_ymd_opt((NearMonths::FIRST_YEAR + month as u32 / 12) as i32, month as u32 % 12 + 1, 1) {
+            if let Some(first) =
+                NaiveDate::from_ymd_opt((NearMonths::FIRST_YEAR + month as u32 / 12) as i32, month as u32 % 12 + 1, 1)
+            {
                 starts[month] = first.to_epoch_days();
             }
             month += 1;
@@ -76,7 +78,8 @@ impl NearMonths {
     #[inline(always)]
     pub fn day(&self, year: u32, month: u32, day: u32) -> Option<i64> {
         let (month, day) = (month.checked_sub(1).filter(|&it| it < 12)?, day.checked_sub(1)?);
-        let [start, end] = *self.0.get((year.checked_sub(NearMonths::FIRST_YEAR)? * 12 + month) as usize..)?.first_chunk()?;
+        let [start, end] =
+            *self.0.get((year.checked_sub(NearMonths::FIRST_YEAR)? * 12 + month) as usize..)?.first_chunk()?;
         Some(i64::from(start) + i64::from(day)).filter(|&day| day < end.into())
     }
 

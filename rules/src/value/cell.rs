@@ -216,7 +216,11 @@ impl Heap {
     /// Whether two cells of one type hold the same value. NULL equals NULL.
     #[inline(always)]
     pub fn equal(&self, mine: Cell, other: &Heap, theirs: Cell) -> bool {
-        if mine.is_long() { theirs.is_long() && self.compare_bytes(mine, other, theirs).is_eq() } else { mine == theirs }
+        if mine.is_long() {
+            theirs.is_long() && self.compare_bytes(mine, other, theirs).is_eq()
+        } else {
+            mine == theirs
+        }
     }
 
     /// The order of stores: NULL first, and text by code point.

@@ -139,8 +139,19 @@ impl DateFormat {
 
     fn read_parts(&self, text: &str) -> Option<[Option<i64>; PARTS]> {
         let (mut cursor, mut found) = (Cursor(text), [None; PARTS]);
-        for element in &self.elements {
+        for (place, element) in self.elements.iter().enumerate() {
+            let had_blank = cursor.0.starts_with(char::is_whitespace);
             cursor.0 = cursor.0.trim_start();
+            // A time may end early, unless that leaves its half of the day open.
+            let is_optional = |element: &Element| match element {
+                Element::Number { part, .. } => *part as usize >= Part::Hour as usize,
+                Element::Meridiem(_) => found[Part::Hour12 as usize].is_none(),
+                Element::MonthName { .. } => false,
+                Element::Literal(_) => true,
+            };
+            if cursor.0.is_empty() && place > 0 && self.elements[place..].iter().all(is_optional) {
+                break;
+            }
             let (part, value) = match *element {
                 Element::Number { part: part @ (Part::Millis | Part::Micros), digits, .. } => {
                     let fraction = cursor.digits(digits);
@@ -156,8 +167,9 @@ impl DateFormat {
                     cursor.word(literal.encode_utf8(&mut [0; 4])).then_some(())?;
                     continue;
                 }
-                Element::Literal(_) => {
-                    cursor.0 = cursor.0.strip_prefix(|first: char| !first.is_alphanumeric()).unwrap_or(cursor.0);
+                Element::Literal(literal) => {
+                    let after = cursor.0.strip_prefix(|first: char| !first.is_alphanumeric());
+                    cursor.0 = after.or((had_blank || literal.is_whitespace()).then_some(cursor.0))?;
                     continue;
                 }
             };
@@ -235,7 +247,8 @@ fn assemble(found: [Option<i64>; PARTS]) -> Option<i64> {
     };
     let afternoon = 12 * get(Part::Meridiem).unwrap_or(0);
     let hour = get(Part::Hour).or(get(Part::Hour12).map(|hour| hour % 12 + afternoon)).unwrap_or(0);
-    let micros = get(Part::Micros).or(get(Part::Millis).map(|millis| millis * 1000)).unwrap_or(0);
+    let micros =
+        Some(get(Part::Micros).unwrap_or(0) + get(Part::Millis).unwrap_or(0) * 1000).filter(|&it| it < 1_000_000)?;
     let time = calendar::time_of_day(hour, get(Part::Minute).unwrap_or(0), get(Part::Second).unwrap_or(0), micros)?;
     let timestamp = day * MICROS_PER_DAY + time;
     // Parts that were not needed must agree with the others, and an hour of the 12-hour clock must be one.

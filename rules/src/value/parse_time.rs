@@ -78,7 +78,8 @@ fn instant(text: &str, ty: Type, spelling: &Spelling) -> Result<i64, String> {
             (true, _) => "for other spellings set `format` on the field",
         };
         let example = if ty == Type::Date { "2024-03-14" } else { "2024-03-14 09:30:00" };
-        format!("is not a {ty} such as {example}; {advice}, such as \"DD/MM/YYYY\"")
+        let time = if ty == Type::Date { "" } else { " HH24:MI:SS" };
+        format!("is not a {ty} such as {example}; {advice}, such as \"DD/MM/YYYY{time}\"")
     };
     let mut cursor = Cursor(text);
     let (year, month, day) = date_parts(&mut cursor).ok_or_else(unknown)?;

@@ -80,7 +80,13 @@ pub(crate) struct TextPackage<'a> {
 impl TextPackage<'_> {
     /// Reads each cell with `quick`, and leaves those unset for which it has no answer. False if there are any.
     #[inline(never)]
-    fn read_quickly(&self, records: &[Record], column: usize, out: &mut [Cell], quick: impl Fn(Range<usize>) -> Option<Cell>) -> bool {
+    fn read_quickly(
+        &self,
+        records: &[Record],
+        column: usize,
+        out: &mut [Cell],
+        quick: impl Fn(Range<usize>) -> Option<Cell>,
+    ) -> bool {
         let (grid, padded, has_quotes, mut is_done) = (self.grid, self.padded, self.grid.has_quotes, true);
         for (cell, &record) in out.iter_mut().zip(records) {
             let mut span = if column < record.width as usize { grid.span(record, column) } else { 0..0 };
@@ -147,9 +153,15 @@ impl Records for TextPackage<'_> {
                 let fitting = move |digits: Option<i64>| digits.filter(|it| it.unsigned_abs() <= most).map(Cell::from);
                 // The commonest scales get loops of their own, in which the places are constants.
                 match scale {
-                    0 => self.read_quickly(records, column, out, move |span| fitting(numbers::exact(padded, span, 0, point))),
-                    2 => self.read_quickly(records, column, out, move |span| fitting(numbers::exact(padded, span, 2, point))),
-                    _ => self.read_quickly(records, column, out, move |span| fitting(numbers::exact(padded, span, scale, point))),
+                    0 => self.read_quickly(records, column, out, move |span| {
+                        fitting(numbers::exact(padded, span, 0, point))
+                    }),
+                    2 => self.read_quickly(records, column, out, move |span| {
+                        fitting(numbers::exact(padded, span, 2, point))
+                    }),
+                    _ => self.read_quickly(records, column, out, move |span| {
+                        fitting(numbers::exact(padded, span, scale, point))
+                    }),
                 }
             }
             (Type::Date, _) => self.read_quickly(records, column, out, |span| numbers::date(padded, span)),
@@ -166,10 +178,11 @@ impl Records for TextPackage<'_> {
         };
         let cells = (0..).zip(out.iter_mut().zip(records)).take_while(|_| !is_done);
         for (row, (cell, &record)) in cells.filter(|(_, (cell, _))| **cell == Cell::UNSET) {
-            *cell = self.cells.parse(&self.grid.cell(self.text, record, column), input, heap).unwrap_or_else(|problem| {
-                bad.push((row, problem));
-                Cell::NULL
-            });
+            *cell =
+                self.cells.parse(&self.grid.cell(self.text, record, column), input, heap).unwrap_or_else(|problem| {
+                    bad.push((row, problem));
+                    Cell::NULL
+                });
         }
     }
 }

@@ -82,6 +82,7 @@ impl Head<'_> {
         loop {
             match next_line(&self.bytes, start) {
                 None if self.grow(start, line)? => {}
+                Some(next) if next - start > limits::BYTES + 2 => return Err(too_long(&self.layout.file.name, line)),
                 found => return Ok(found),
             }
         }
@@ -236,6 +237,20 @@ fn best_candidate(
                 false if candidate.cells.len() == required => (required, usize::MAX),
                 false => (required, candidate.cells.len()),
             };
+            let is_in_numbers = char::from(delimiter) == settings.spelling.decimal
+                || Some(delimiter.into()) == settings.spelling.thousands;
+            if let Some((_, rival)) = best
+                .as_ref()
+                .filter(|(best, _)| score.1 == usize::MAX && score == *best && required > 1 && !is_in_numbers)
+            {
+                let (name, [first, second]) = (
+                    &head.layout.file.name,
+                    [rival.delimiter, delimiter].map(|it| quoted(&char::from(it).to_string())),
+                );
+                return Err(Error::failed(format!(
+                    "{name}, line {line}: the separator could be {first} or {second}; set `delimiter`"
+                )));
+            }
             if best.as_ref().is_none_or(|(best, _)| score > *best) {
                 best = Some((score, candidate));
             }

@@ -5,9 +5,8 @@
 
 use super::grid::{Grid, Record};
 
-/// How many places are written at once, and how many a chunk can need.
-const GROUP: usize = 11;
-const ROOM: usize = 64_usize.next_multiple_of(GROUP);
+/// How many places a chunk can need, with those that are written in vain.
+const ROOM: usize = 66;
 
 /// One bit for each of 64 bytes.
 #[derive(Clone, Copy, Default)]
@@ -18,10 +17,11 @@ struct Masks {
     carriage_return: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// The widest instructions to use, if the processor has them.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scanner {
-    /// The widest vector instructions that this processor has.
     Fastest,
+    Avx2,
     Portable,
 }
 
@@ -29,12 +29,15 @@ pub enum Scanner {
 #[allow(unsafe_code)]
 pub fn scan(scanner: Scanner, text: &[u8], delimiter: u8, grid: &mut Grid) -> bool {
     #[cfg(target_arch = "x86_64")]
-    if matches!(scanner, Scanner::Fastest) && x86::is_supported() {
+    if scanner == Scanner::Fastest && x86::has_avx512() {
         // SAFETY: the line above has checked that this processor has the instructions that the function uses.
-        return unsafe { x86::scan(text, delimiter, grid) };
+        return unsafe { x86::scan_avx512(text, delimiter, grid) };
+    } else if scanner != Scanner::Portable && x86::has_avx2() {
+        // SAFETY: likewise.
+        return unsafe { x86::scan_avx2(text, delimiter, grid) };
     }
     let _ = scanner;
-    scan_with(text, grid, |chunk| {
+    scan_with(text, grid, write_places, |chunk| {
         let mask = |wanted: u8| {
             chunk.as_chunks::<8>().0.iter().rev().fold(0, |mask, word| mask << 8 | equal_bytes(*word, wanted))
         };
@@ -53,17 +56,46 @@ fn equal_bytes(word: [u8; 8], wanted: u8) -> u64 {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{__m256i, _mm256_cmpeq_epi8, _mm256_movemask_epi8, _mm256_set1_epi8};
+    use std::arch::x86_64::*;
 
-    use super::{Grid, Masks, scan_with};
+    use super::{Grid, Masks, ROOM, scan_with, write_places};
 
-    pub fn is_supported() -> bool {
+    pub fn has_avx512() -> bool {
+        has_avx2() && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi2")
+    }
+
+    #[target_feature(enable = "avx512bw,avx512vbmi2,bmi1,popcnt")]
+    pub fn scan_avx512(text: &[u8], delimiter: u8, grid: &mut Grid) -> bool {
+        let offsets: __m512i = bytemuck::cast(std::array::from_fn::<u8, 64, _>(|offset| offset as u8));
+        let write_places = |bits: u64, base: u32, out: &mut [u32; ROOM]| {
+            let packed: [__m128i; 4] = bytemuck::cast(_mm512_maskz_compress_epi8(bits, offsets));
+            let widen = |offsets| {
+                bytemuck::cast(_mm512_add_epi32(_mm512_cvtepu8_epi32(offsets), _mm512_set1_epi32(base as i32)))
+            };
+            let groups = out.as_chunks_mut::<16>().0;
+            groups[0] = widen(packed[0]);
+            if bits.count_ones() > 16 {
+                (1..4).for_each(|group| groups[group] = widen(packed[group]));
+            }
+        };
+        scan_with(text, grid, write_places, |chunk| {
+            let mask = |wanted: u8| _mm512_cmpeq_epi8_mask(bytemuck::cast(*chunk), _mm512_set1_epi8(wanted as i8));
+            Masks {
+                delimiter: mask(delimiter),
+                quote: mask(b'"'),
+                line_feed: mask(b'\n'),
+                carriage_return: mask(b'\r'),
+            }
+        })
+    }
+
+    pub fn has_avx2() -> bool {
         is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt")
     }
 
     #[target_feature(enable = "avx2,bmi1,popcnt")]
-    pub fn scan(text: &[u8], delimiter: u8, grid: &mut Grid) -> bool {
-        scan_with(text, grid, |chunk| {
+    pub fn scan_avx2(text: &[u8], delimiter: u8, grid: &mut Grid) -> bool {
+        scan_with(text, grid, write_places, |chunk| {
             let [low, high]: [__m256i; 2] = bytemuck::cast(*chunk);
             let mask = |wanted: u8| {
                 let bits = |half| {
@@ -91,7 +123,12 @@ struct Carry {
 }
 
 #[inline(always)]
-fn scan_with(text: &[u8], grid: &mut Grid, classify: impl Fn(&[u8; 64]) -> Masks) -> bool {
+fn scan_with(
+    text: &[u8],
+    grid: &mut Grid,
+    write_places: impl Fn(u64, u32, &mut [u32; ROOM]),
+    classify: impl Fn(&[u8; 64]) -> Masks,
+) -> bool {
     let (chunks, rest) = text.as_chunks::<64>();
     let mut last = [b'x'; 64];
     last[..rest.len()].copy_from_slice(rest);
@@ -119,7 +156,9 @@ fn scan_with(text: &[u8], grid: &mut Grid, classify: impl Fn(&[u8; 64]) -> Masks
         if starts.len() < count + ROOM {
             starts.resize(2 * count + ROOM, 0);
         }
-        write_places(separators, base + 1, &mut starts[count..count + ROOM]);
+        if let Some(out) = starts[count..].first_chunk_mut() {
+            write_places(separators, base + 1, out);
+        }
         let mut ends = breaks & !inside;
         while ends != 0 {
             let (through, end) = (ends ^ (ends - 1), base + ends.trailing_zeros());
@@ -148,8 +187,8 @@ fn prefix_parity(bits: u64) -> u64 {
 
 /// Writes the place of each bit. Writing a fixed number, wanted or not, saves a branch that cannot be predicted.
 #[inline(always)]
-fn write_places(mut bits: u64, base: u32, out: &mut [u32]) {
-    for group in out.as_chunks_mut::<GROUP>().0 {
+fn write_places(mut bits: u64, base: u32, out: &mut [u32; ROOM]) {
+    for group in out.as_chunks_mut::<11>().0 {
         for place in group {
             *place = base + bits.trailing_zeros();
             bits &= bits.wrapping_sub(1);

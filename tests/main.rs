@@ -1,0 +1,17 @@
+//! The integration tests, in modules by behaviour. Generated cases come from fixed seeds, so a failure repeats.
+
+mod api;
+mod arithmetic;
+mod commands;
+mod crashes;
+mod damage;
+mod diagnostics;
+mod formulas;
+mod fuzz;
+mod layers;
+mod limits;
+mod reading;
+mod reference;
+mod scenarios;
+mod support;
+mod time;

@@ -1,0 +1,86 @@
+//! Replays the scenarios, the example project and the manual's examples.
+
+use std::fs;
+
+use crate::support::{Sandbox, files_below, repository};
+
+#[test]
+fn scenarios_pass_for_any_threads_and_package_size() {
+    let folder = repository("fixtures");
+    let count = files_below(&folder).iter().filter(|path| path.to_string_lossy().ends_with(".test.toml")).count();
+    for settings in ["", "--threads 1 --package-size 1", "--threads 2 --package-size 2", "--threads 5 --package-size 3"]
+    {
+        let printed = Sandbox::empty().ok(&format!("test '{}' {settings}", folder.display()));
+        assert!(printed.ends_with(&format!("\n{count} passed, 0 failed\n")), "{printed}");
+    }
+}
+
+/// Each `toml` block of the manual is a valid project, and one with steps is a scenario that passes.
+#[test]
+fn the_manuals_examples_run() {
+    let mut scenarios = 0;
+    for page in files_below(&repository("docs")).into_iter().chain([repository("README.md")]) {
+        for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
+            let (example, sandbox) = (block.split("```").next().unwrap(), Sandbox::empty());
+            let is_scenario = example.contains("[[step]]");
+            sandbox.write(if is_scenario { "example.test.toml" } else { "rulefold.toml" }, example);
+            let ran = sandbox.call(if is_scenario { "test" } else { "check --strict" });
+            assert_eq!(ran.code, Some(0), "{}: {}{}", page.display(), ran.out, ran.messages);
+            scenarios += usize::from(is_scenario);
+        }
+    }
+    assert!(scenarios >= 5);
+}
+
+#[test]
+fn the_example_shop_loses_no_cent_in_its_split() {
+    let shop = Sandbox::copy_of(&repository("fixtures/shop"));
+    shop.ok("check --strict");
+    shop.ok("run --warehouse fresh");
+    let cents = |line: &str, column: &str| -> i64 {
+        let text = shop.ok(&format!("{line} --warehouse fresh"));
+        let mut rows = text.lines().map(|row| row.split(',').collect::<Vec<_>>());
+        let place = rows.next().unwrap().iter().position(|name| *name == column).unwrap();
+        rows.map(|row| row[place].replace('.', "").parse::<i64>().unwrap()).sum()
+    };
+    let booked = cents("show orders --where \"NVL(status, '-') <> 'X'\"", "net");
+    assert!(booked > 0);
+    assert_eq!(cents("show sales", "revenue"), booked);
+}
+
+const ONE_STEP: &str =
+    "[source.s]\nfields = { a = \"integer\", b = \"text\" }\n[[step]]\ngiven.s = \"a,b\\n1,x\\n1,x\\n\"\n";
+
+#[test]
+fn a_mismatch_shows_its_rows_and_blessing_mends_it() {
+    let sandbox = Sandbox::empty();
+    sandbox.write("a.test.toml", format!("{ONE_STEP}expect.s = \"A\\n1\\n2\\n\" # stays\n"));
+    let ran = sandbox.call("test");
+    assert_eq!(ran.code, Some(1));
+    assert!(
+        ran.out.contains("missing     2")
+            && ran.out.contains("unexpected  1")
+            && ran.out.ends_with("0 passed, 1 failed\n")
+    );
+    sandbox.ok("test --bless");
+    let blessed = fs::read_to_string(sandbox.path("a.test.toml")).unwrap();
+    assert_eq!(blessed, format!("{ONE_STEP}expect.s = \"\"\"\nA\n1\n1\n\"\"\" # stays\n"));
+    sandbox.ok("test");
+}
+
+#[test]
+fn a_scenario_fails_where_it_would_prove_nothing_or_leave_its_folder() {
+    let wrong = [
+        "run = \"check\"\nfails = []",
+        "says = [\"x\"]",
+        "expct.s = \"a\"",
+        "write.\"../x\" = \"\"",
+        "run = \"run --warehouse w\"",
+    ];
+    for step in wrong {
+        let sandbox = Sandbox::empty();
+        sandbox.write("a.test.toml", format!("{ONE_STEP}{step}\n"));
+        assert_eq!(sandbox.call("test").code, Some(1), "{step}");
+        assert_eq!(files_below(&sandbox.path("")).len(), 1);
+    }
+}

@@ -1,0 +1,160 @@
+//! A project in a temporary folder, and ways to run it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use fastrand::Rng;
+use rulefold_engine::internal::{Settings, Show};
+use rulefold_engine::{Project, Report, Run};
+use rulefold_rules::value::printed;
+
+pub struct Sandbox(tempfile::TempDir);
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub messages: String,
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+impl Sandbox {
+    pub fn empty() -> Sandbox {
+        Sandbox(tempfile::tempdir().unwrap())
+    }
+
+    pub fn new(project: &str) -> Sandbox {
+        let sandbox = Sandbox::empty();
+        sandbox.write("rulefold.toml", project);
+        sandbox
+    }
+
+    pub fn copy_of(folder: &Path) -> Sandbox {
+        let sandbox = Sandbox::empty();
+        for path in files_below(folder) {
+            sandbox.write(path.strip_prefix(folder).unwrap(), fs::read(&path).unwrap());
+        }
+        sandbox
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rulefold"));
+        command.current_dir(self.path("")).args(shlex::split(line).unwrap());
+        command
+    }
+
+    pub fn call(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code(), out: text(output.stdout), messages: text(output.stderr) }
+    }
+
+    /// What a command that must succeed prints.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let ran = self.call(line);
+        assert_eq!(ran.code, Some(0), "`{line}`: {}{}", ran.out, ran.messages);
+        ran.out
+    }
+
+    #[track_caller]
+    pub fn fails(&self, line: &str, code: i32, words: &[&str]) {
+        let ran = self.call(line);
+        assert_eq!(ran.code, Some(code), "`{line}`: {}", ran.messages);
+        for word in words {
+            assert!(ran.messages.contains(word), "`{line}` did not say \"{word}\": {}", ran.messages);
+        }
+    }
+
+    #[track_caller]
+    pub fn open(&self, settings: Settings) -> Project {
+        Project::builder(self.path("")).threads(3).settings(settings).open().unwrap()
+    }
+}
+
+pub fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().map(Result::unwrap);
+    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+}
+
+/// Cuts the work so small that a few records cross every boundary between blocks, packages and files.
+pub fn tiny_pieces(rng: &mut Rng) -> Settings {
+    let (package_size, block_bytes, file_rows) =
+        (Some(rng.usize(1..40)), Some(rng.u64(5..300)), Some(rng.usize(2..24)));
+    Settings { package_size, block_bytes, file_rows, disk: Some(std::sync::Arc::new(Unsynced)), ..Settings::default() }
+}
+
+/// Saves the time of syncing, where no test cuts the power.
+pub struct Unsynced;
+
+impl rulefold_engine::internal::Disk for Unsynced {
+    fn apply(&self, step: rulefold_engine::internal::Step) -> std::io::Result<()> {
+        use rulefold_engine::internal::{RealDisk, Step};
+        if matches!(step, Step::Sync(_)) { Ok(()) } else { RealDisk.apply(step) }
+    }
+}
+
+#[track_caller]
+pub fn run(project: &Project) -> Report {
+    project.run(&Run::all()).and_then(Report::into_result).unwrap()
+}
+
+pub fn rebuild() -> Run {
+    let mut run = Run::all();
+    run.rebuild = true;
+    run
+}
+
+/// Each row as its printed cells with commas between.
+pub fn shown(project: &Project, show: &Show) -> rulefold_engine::Result<Vec<String>> {
+    let (reading, mut lines) = (project.show(show)?, Vec::new());
+    let columns = reading.columns();
+    reading.for_each(&mut |rows| {
+        let cells =
+            |row| rows.row(row).zip(&columns).map(|(cell, (_, ty))| printed(*ty, cell, &rows.heap)).collect::<Vec<_>>();
+        lines.extend((0..rows.rows).map(|row| cells(row).join(",")));
+        true
+    })?;
+    Ok(lines)
+}
+
+#[track_caller]
+pub fn rows(project: &Project, name: &str) -> Vec<String> {
+    shown(project, &Show { name, ..Show::default() }).unwrap()
+}
+
+/// What `eval` prints, or `ERROR`.
+pub fn value(project: &Project, formula: &str) -> String {
+    match project.evaluate(formula) {
+        Ok((value, _)) if value.cell.is_null() => "NULL".into(),
+        Ok((value, _)) => value.printed(),
+        Err(_) => "ERROR".into(),
+    }
+}
+
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+pub fn for_seeds(count: u64, case: impl Fn(&mut Rng)) {
+    (0..count).for_each(|seed| with_seed(seed, &case));
+}
+
+/// Runs a case, and names its seed if it fails.
+pub fn with_seed(seed: u64, case: impl Fn(&mut Rng)) {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case(&mut Rng::with_seed(seed))));
+    assert!(outcome.is_ok(), "the case with seed {seed} failed");
+}
