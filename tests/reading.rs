@@ -132,3 +132,15 @@ fn a_named_encoding_is_decoded_strictly() {
     wide.write("s.csv", [&units[..], &[0xd8, 0, 0, b'a']].concat());
     wide.fails("show s", 1, &["line 3", "`encoding`"]);
 }
+
+#[test]
+fn a_glob_reads_its_files_in_natural_order_at_any_depth() {
+    let sandbox = Sandbox::new("source.s = { path = \"./in/**/f*.csv\", fields = { n = \"integer\" } }");
+    for (number, name) in
+        ["f2", "f03", "f10", "sub/deep/f1", "sub/f1", ".hidden/f1", "g1", "f5.csv/x"].into_iter().enumerate()
+    {
+        sandbox.write(format!("in/{name}.csv"), format!("n\n{number}\n"));
+    }
+    assert_eq!(sandbox.ok("show s"), "n\n0\n1\n2\n3\n4\n");
+    assert_eq!(sandbox.ok("show s --where \"SOURCE_FILE() = 'in/sub/f1.csv'\""), "n\n4\n");
+}

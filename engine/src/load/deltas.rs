@@ -1,8 +1,6 @@
 //! Loads from a store, which always leave their target as a rebuild would. They take only the source's changes where
 //! that is exact, and otherwise recompute.
 
-use std::collections::BTreeMap;
-
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::{Aggregation, Dataset, Field, Kind, Mode};
 use rulefold_rules::program::{Given, Output};
@@ -160,7 +158,7 @@ impl Session<'_> {
     }
 
     pub(super) fn whole_store(&self, index: usize, source: Table) -> Result<Part> {
-        let mut update = self.update(index, BTreeMap::new(), false);
+        let mut update = self.update(index, Default::default(), false);
         update.feed.position = Some(self.position(index, &source)?);
         Ok(Part { load: index, supply: Supply::Store(Box::new(source)), count: 1, update })
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use indexmap::IndexMap;
 use rayon::prelude::*;
 use rulefold_rules::model::{Dataset, Files, Kind, Mode, Source};
 
@@ -9,7 +10,7 @@ use super::Session;
 use super::work::{Part, Supply};
 use crate::counted;
 use crate::error::{Error, Result};
-use crate::source::{SourceFile, fingerprint, natural_order};
+use crate::source::{SourceFile, fingerprint, natural_key};
 use crate::store::{Feed, Schema, Table, TakenFile};
 
 const WAYS_ON: &str = "The ways on: `run --rebuild` reloads the store from the files as they are now; `mode = \"snapshot\"` \
@@ -62,7 +63,8 @@ impl Session<'_> {
         table: &Table,
         is_rebuild: bool,
     ) -> Result<Option<Part>> {
-        let (load, mut files) = (self.transformation(index), self.project.files(source)?);
+        let (load, mut files) =
+            (self.transformation(index), self.listed.take().unwrap_or_else(|| self.project.files(source))?);
         let (name, feed) = (&load.name, self.feed(index, table).filter(|_| !is_rebuild));
         if files.is_empty() {
             let nothing = self
@@ -89,7 +91,7 @@ impl Session<'_> {
                 "`{name}` was a snapshot, so it does not know every file that it has taken; use `run --rebuild`"
             )));
         }
-        let mut touched = BTreeMap::new();
+        let mut touched = IndexMap::new();
         match (load.mode, load.files) {
             (Mode::Snapshot, None) if files.len() > 1 => {
                 let (count, first, last) = (files.len(), &files[0].name, &files[files.len() - 1].name);
@@ -111,12 +113,15 @@ impl Session<'_> {
         index: usize,
         files: Vec<SourceFile>,
         feed: Option<&Feed>,
-        touched: &mut BTreeMap<String, TakenFile>,
+        touched: &mut IndexMap<String, TakenFile>,
     ) -> Result<Vec<SourceFile>> {
         let (store, earlier) =
             (&self.model.stores[self.transformation(index).target], |file: &SourceFile| feed?.files.get(&file.name));
         let standings: Vec<Result<Standing>> = files.par_iter().map(|file| standing(file, earlier(file))).collect();
-        let present: HashSet<String> = files.iter().map(|file| file.name.clone()).collect();
+        // Whether some file that was taken is not among these.
+        let has_gone = standings.iter().filter(|it| !matches!(it, Ok(Standing::New))).count()
+            < feed.map_or(0, |feed| feed.files.len());
+        let present: HashSet<String> = files.iter().take_while(|_| has_gone).map(|file| file.name.clone()).collect();
         let overwrites = store.kind != Kind::Staging && Schema::of(store).is_ordered();
         let (mut chosen, mut has_warned) = (Vec::<SourceFile>::new(), false);
         for (file, standing) in files.into_iter().zip(standings) {
@@ -147,12 +152,16 @@ impl Session<'_> {
                 }
             }
         }
-        let newest_gone = feed.into_iter().flat_map(|feed| feed.files.keys()).filter(|name| !present.contains(*name));
-        if let (Some(first), Some(gone)) = (chosen.first(), newest_gone.max_by(|a, b| natural_order(a, b)))
+        let newest_gone = feed
+            .filter(|_| has_gone)
+            .into_iter()
+            .flat_map(|feed| feed.files.keys())
+            .filter(|name| !present.contains(*name));
+        if let (Some(first), Some(gone)) = (chosen.first(), newest_gone.max_by_key(|name| natural_key(name)))
             && overwrites
             && earlier(first).is_none()
             && !first.is_given
-            && natural_order(&first.name, gone).is_lt()
+            && natural_key(&first.name) < natural_key(gone)
         {
             self.warn(format!(
                 "{} comes before {gone}, which was loaded and is gone, so it may overwrite newer values",

@@ -19,6 +19,7 @@ pub use stack::Stacked;
 use crate::api::{Event, Project, Report, Run, Status};
 use crate::counted;
 use crate::error::{Error, Result};
+use crate::source::SourceFile;
 use crate::store::Table;
 use crate::warehouse::Writer;
 
@@ -30,6 +31,8 @@ struct Session<'a> {
     now: i64,
     force: bool,
     report: Report,
+    /// The files of the load that is about to be planned.
+    listed: Option<Result<Vec<SourceFile>>>,
 }
 
 pub(crate) fn run(project: &Project, run: &Run) -> Result<Report> {
@@ -110,6 +113,7 @@ impl<'a> Session<'a> {
             now: project.now(),
             force,
             report: Report::default(),
+            listed: None,
         }
     }
 

@@ -209,7 +209,7 @@ impl Session<'_> {
             load: index,
             supply: Supply::Retry(records),
             count: 0,
-            update: self.update(index, BTreeMap::new(), true),
+            update: self.update(index, Default::default(), true),
         })))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use rulefold_rules::model::{Files, Kind, Mode};
+use rulefold_rules::model::{Dataset, Files, Kind, Mode};
 
 use super::Session;
 use super::work::Work;
@@ -33,7 +33,12 @@ impl Session<'_> {
         plan: impl FnOnce(&mut Self, &Table) -> Result<Option<Work>>,
     ) -> Result<Option<Table>> {
         let (began, started, target) = (Instant::now(), crate::now_micros(), self.transformation(loads[0]).target);
-        let mut table = self.table(target);
+        // After years of loads both take a while, so they are done at once.
+        let source =
+            if let Dataset::Source(source) = self.transformation(loads[0]).source { Some(source) } else { None };
+        let (mut table, listed) =
+            rayon::join(|| self.table(target), || source.map(|it| self.project.files(&self.model.sources[it])));
+        self.listed = listed;
         let Some(work) = table.as_ref().map_err(Error::clone).and_then(|table| plan(self, table)).transpose() else {
             return Ok(table.ok());
         };
@@ -180,7 +185,7 @@ fn commit(effect: Effect, schema: &Schema, table: &Table, record: &mut Record, n
     let Effect { added, removed, changes, inserted, updated, deleted, .. } = effect;
     if effect.overwrites.most() > 0 && schema.kind != Kind::Staging {
         let count = counted(effect.overwrites.most(), "record");
-        record.messages.push(format!("warning: {count} overwrote an earlier one of the same file and key; `duplicates = \"fail\"` refuses such duplicates"));
+        record.messages.push(format!("warning: records of one file overwrite each other: {count} replaced an earlier one with the same key; `duplicates = \"fail\"` refuses such duplicates"));
     }
     (record.status, record.inserted, record.updated, record.deleted) =
         (Record::POSTED.into(), inserted, updated, deleted);

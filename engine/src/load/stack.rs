@@ -85,11 +85,13 @@ pub(super) fn semantic_keys(pipeline: &mut Pipeline, query: &Query, package: &dy
     keys
 }
 
+type Check<'a> = &'a dyn Fn(Range<usize>, &mut Vec<(u32, String)>);
+
 /// A package, with some more of its records taken for bad, or with none.
 pub(super) struct Screened<'a> {
     pub package: &'a dyn Package,
     /// Stands in for the package's own check of whole records.
-    pub check: &'a dyn Fn(Range<usize>, &mut Vec<(u32, String)>),
+    pub check: Check<'a>,
 }
 
 impl Records for Screened<'_> {

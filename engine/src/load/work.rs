@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::{Dataset, Mode};
 
@@ -89,7 +90,7 @@ impl Session<'_> {
             .filter(move |(name, _)| self.model.transformations.get(*name).is_none_or(|load| load.target != store))
     }
 
-    pub(super) fn update(&self, index: usize, files: BTreeMap<String, TakenFile>, extends: bool) -> FeedUpdate {
+    pub(super) fn update(&self, index: usize, files: IndexMap<String, TakenFile>, extends: bool) -> FeedUpdate {
         let mode = match self.transformation(index).mode {
             Mode::Delta => Feed::DELTA,
             Mode::Full => "full",

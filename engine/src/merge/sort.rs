@@ -87,29 +87,34 @@ pub(crate) fn sort(rows: &Batch, key: &Key) -> Sorted {
             break;
         }
     }
-    let numbered = (0..).zip(&packed).map(|(row, prefix)| prefix << row_bits | row);
-    let row_mask = (1 << row_bits) - 1;
-    // The stable sort finds and merges the sorted runs that rows mostly arrive in.
-    let mut order: Vec<u32> = if free >= 64 {
-        let mut numbers: Vec<u64> = numbered.map(|number| number as u64).collect();
-        numbers.sort();
-        numbers.iter().map(|&number| number as u32 & row_mask).collect()
+    let numbered = (0..).zip(packed).map(|(row, prefix)| prefix << row_bits | row);
+    let Sorted { order, mut starts } = if free >= 64 {
+        sort_numbers(numbered.map(|it| it as u64).collect(), row_bits)
     } else {
-        let mut numbers: Vec<u128> = numbered.collect();
-        numbers.sort();
-        numbers.iter().map(|&number| number as u32 & row_mask).collect()
+        sort_numbers(numbered.collect(), row_bits)
     };
-    let compare = |a: &u32, b: &u32| key.compare(rows, *a as usize, rows, *b as usize);
-    let mut starts = vec![0];
-    for alike in order.chunk_by_mut(|&a, &b| packed[a as usize] == packed[b as usize]) {
-        if !is_exact {
+    let mut order = order.unwrap_or_default();
+    if !is_exact {
+        let compare = |a: &u32, b: &u32| key.compare(rows, *a as usize, rows, *b as usize);
+        for span in std::mem::replace(&mut starts, vec![0]).windows(2) {
+            let alike = &mut order[span[0] as usize..span[1] as usize];
             alike.sort_by(compare);
-        }
-        for same in alike.chunk_by(|a, b| is_exact || compare(a, b).is_eq()) {
-            starts.push(starts[starts.len() - 1] + same.len() as u32);
+            alike
+                .chunk_by(|a, b| compare(a, b).is_eq())
+                .for_each(|same| starts.push(starts[starts.len() - 1] + same.len() as u32));
         }
     }
     Sorted { order: Some(order), starts }
+}
+
+/// Sorts numbers whose low bits are their rows.
+fn sort_numbers<N: Ord + Copy + Into<u128>>(mut numbers: Vec<N>, row_bits: u32) -> Sorted {
+    // The stable sort finds and merges the sorted runs that rows mostly arrive in.
+    numbers.sort();
+    let (row_mask, mut starts) = ((1_u128 << row_bits) - 1, Vec::with_capacity(numbers.len() + 1));
+    let is_new_key = |&place: &usize| place == 0 || numbers[place - 1].into() ^ numbers[place].into() > row_mask;
+    starts.extend((0..numbers.len()).filter(is_new_key).chain([numbers.len()]).map(|place| place as u32));
+    Sorted { order: Some(numbers.iter().map(|&number| (number.into() & row_mask) as u32).collect()), starts }
 }
 
 fn starts_if_sorted(rows: &Batch, key: &Key) -> Option<Vec<u32>> {
@@ -186,7 +191,14 @@ fn append(cells: &[Cell], rank: impl Fn(Cell) -> u128, packed: &mut [u128], free
     // NULL is 0, and the values count from 1.
     let bits = 128 - ((most.saturating_sub(least) >> padding) + 1).leading_zeros();
     let (kept, dropped) = (bits.min(*free), bits.saturating_sub(*free));
-    if kept > 0 {
+    if (padding, dropped) == (0, 0) && bits < 64 {
+        // The usual case, in half the width.
+        let base = (least as u64).wrapping_sub(1);
+        for (number, &cell) in packed.iter_mut().zip(cells) {
+            *number = *number << (bits & 63)
+                | u128::from(if cell.is_null() { 0 } else { (rank(cell) as u64).wrapping_sub(base) });
+        }
+    } else if kept > 0 {
         for (number, &cell) in packed.iter_mut().zip(cells) {
             *number =
                 *number << kept | if cell.is_null() { 0 } else { (((rank(cell) - least) >> padding) + 1) >> dropped };

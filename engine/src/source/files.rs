@@ -4,9 +4,10 @@ use std::fs::Metadata;
 use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rayon::prelude::*;
-
 use crate::error::{Error, Result};
+
+const OPTIONS: glob::MatchOptions =
+    glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
 /// What changes whenever a file's bytes do, so that an unchanged file need not be read to be recognised.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,26 +64,57 @@ impl Finder {
             let path = plain.or(self.folders.last().map(|folder| folder.join(pattern))).unwrap_or_default();
             return Ok(vec![self.file(path)?]);
         }
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let mut paths = Vec::new();
+        let not_a_glob =
+            |error: glob::PatternError| Error::wrong_call(format!("`{pattern}` is not a glob: {}", error.msg));
+        let (mut files, last) = (Vec::new(), Path::new(pattern).file_name().unwrap_or_default().to_string_lossy());
+        let names = glob::Pattern::new(&last).map_err(not_a_glob)?;
         for folder in &self.folders {
             let rooted = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-            let matches = glob::glob_with(&rooted.to_string_lossy(), options);
-            for path in
-                matches.map_err(|error| Error::wrong_call(format!("`{pattern}` is not a glob: {}", error.msg)))?
+            for parent in
+                glob::glob_with(&rooted.parent().unwrap_or(&rooted).to_string_lossy(), OPTIONS).map_err(not_a_glob)?
             {
-                paths.push(path.map_err(|error| Error::on("list", error.path())(error.error()))?);
+                files.extend(
+                    self.matching(&parent.map_err(|error| Error::on("list", error.path())(error.error()))?, &names)?,
+                );
+            }
+            // The glob `a/**` finds the folders below `a`, but `a/**/*.csv` means the files in `a` too.
+            if let Some(top) = rooted.parent().filter(|it| it.ends_with("**")).and_then(Path::parent) {
+                for top in glob::glob_with(&top.to_string_lossy(), OPTIONS).map_err(not_a_glob)?.flatten() {
+                    files.extend(self.matching(&top, &names)?);
+                }
             }
         }
-        // Office keeps a lock file beside each file that it has open.
-        paths.retain(|path| !path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("~$")));
-        let found = paths.into_par_iter().filter_map(|path| match self.file(path.clone()) {
-            Err(_) if path.is_dir() => None,
-            found => Some(found),
-        });
-        let mut files = found.collect::<Result<Vec<_>>>()?;
-        files.par_sort_by(|a, b| natural_order(&a.name, &b.name));
+        files.sort_by_cached_key(|file| natural_key(&file.name));
         files.dedup_by(|later, earlier| later.name == earlier.name);
+        Ok(files)
+    }
+
+    /// Listed here and not by the glob, which takes several times as long over the thousands of files of some years.
+    fn matching(&self, folder: &Path, names: &glob::Pattern) -> Result<Vec<SourceFile>> {
+        let (mut files, prefix) = (Vec::new(), self.name(&folder.join("*")));
+        for entry in folder
+            .is_dir()
+            .then(|| folder.read_dir())
+            .transpose()
+            .map_err(Error::on("list", folder))?
+            .into_iter()
+            .flatten()
+        {
+            let entry = entry.map_err(Error::on("list", folder))?;
+            let (own_name, path) = (entry.file_name(), entry.path());
+            let own_name = own_name.to_string_lossy();
+            // Office keeps a lock file beside each file that it has open.
+            if names.matches_with(&own_name, OPTIONS) && !own_name.starts_with("~$") {
+                match entry.metadata() {
+                    Ok(metadata) if metadata.is_file() => {
+                        let name = [&prefix[..prefix.len() - 1], &own_name].concat();
+                        files.push(SourceFile { name, path, stamp: Stamp::of(&metadata), is_given: false });
+                    }
+                    _ if path.is_dir() => {}
+                    _ => files.push(self.file(path)?),
+                }
+            }
+        }
         Ok(files)
     }
 
@@ -112,16 +144,18 @@ impl Finder {
     }
 }
 
-/// `f2` comes before `f10`, and so does `f02`.
-pub(crate) fn natural_order(left: &str, right: &str) -> std::cmp::Ordering {
-    fn parts(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
-        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|part| match part[0] {
-            b'0'..=b'9' => {
-                let digits = &part[part.iter().take_while(|&&digit| digit == b'0').count()..];
-                (b'0', digits.len(), digits)
-            }
-            other => (other, 0, part),
-        })
+/// Orders names so that `f2` comes before `f10`: each number stands as its length and then its digits.
+pub(crate) fn natural_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(2 * name.len() + 8);
+    for part in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        let zeros = part.iter().take_while(|&&digit| digit == b'0').count();
+        if part[0].is_ascii_digit() {
+            key.extend([b'0', (part.len() - zeros) as u8]);
+        }
+        key.extend_from_slice(&part[zeros..]);
     }
-    parts(left).cmp(parts(right)).then(left.cmp(right))
+    // The name itself decides between `f02` and `f2`.
+    key.push(0);
+    key.extend_from_slice(name.as_bytes());
+    key
 }

@@ -5,6 +5,6 @@ mod files;
 mod fingerprint;
 mod rows;
 
-pub(crate) use files::{Finder, SourceFile, natural_order};
+pub(crate) use files::{Finder, SourceFile, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint};
 pub(crate) use rows::RowsInput;

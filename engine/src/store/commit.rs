@@ -58,7 +58,7 @@ impl Draft {
         let name = format!("{start}-{}.{ending}", uuid::Uuid::new_v4().simple());
         let path = self.folder.join(&name);
         locked(&self.written).push(path.clone());
-        self.disk.write(&path, bytes)?;
+        self.disk.step(Step::Write(&path, bytes))?;
         // If the syncer has failed, the commit hears why.
         self.syncer.iter().for_each(|(sender, _)| _ = sender.send(path.clone()));
         Ok(name)

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::warehouse::Record;
@@ -36,8 +37,8 @@ pub(crate) struct Posted {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Feed {
     pub mode: String,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub files: BTreeMap<String, TakenFile>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub files: IndexMap<String, TakenFile>,
     /// For a load from a store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,

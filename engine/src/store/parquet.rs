@@ -126,7 +126,7 @@ fn to_array(cells: &[Cell], heap: &Heap, ty: Type) -> Result<ArrayRef, Failure> 
         ),
         Type::Boolean => Arc::new(BooleanArray::new(bits(&|cell| cell == Cell::TRUE), nulls)),
         _ => {
-            let mut bytes = Vec::with_capacity(cells.len() * size_of::<Cell>());
+            let mut bytes = Vec::with_capacity(size_of_val(cells));
             cells.iter().for_each(|cell| heap.append_bytes(cell, &mut bytes));
             let offsets = OffsetBuffer::from_lengths(cells.iter().map(|cell| heap.bytes(cell).len()));
             Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?)

@@ -65,19 +65,30 @@ impl State {
 impl Table {
     pub fn open(disk: Arc<dyn Disk>, folder: PathBuf, name: &str) -> Result<Table> {
         let table = Table { name: name.into(), folder, disk, state: State::default(), stored: None };
-        let log = table.folder.join(LOG);
-        let names = table.disk.list_if_there(&log)?;
-        let versions =
-            names.iter().filter_map(|name| name.strip_suffix(".json").filter(|it| it.len() == 20)?.parse::<u64>().ok());
-        let (count, entries) =
-            versions.fold((0, 0), |(count, entries), version| (count + 1, entries.max(version.saturating_add(1))));
-        // A listing that a commit overtakes can miss an entry, so the disk has the last word.
-        if let Some(missing) =
-            (0..entries).take_while(|_| count < entries).find(|&it| table.disk.size(&table.entry_path(it)).is_err())
-        {
-            return Err(table.broken(&format!("its history is missing {}", table.entry_path(missing).display())));
+        let names = table.disk.list_if_there(&table.folder.join(OWN))?;
+        let checkpoint = names
+            .iter()
+            .filter_map(|name| name.strip_prefix("state-")?.strip_suffix(".json")?.parse::<u64>().ok())
+            .max();
+        // Asking for each entry is quicker than listing thousands. Looking well past the last one shows up a gap.
+        let is_there = |version: u64| table.disk.is_there(&table.entry_path(version));
+        let (mut entries, mut version) =
+            (checkpoint.map_or(0, |version| version.saturating_add(1)), checkpoint.unwrap_or(0));
+        while version < entries.saturating_add(CHECKPOINT_EVERY) {
+            match is_there(version)? {
+                // The one before is asked for again, because a writer may have made both meanwhile.
+                true if version > entries && !is_there(entries)? => return Err(table.missing_history(entries)),
+                true => entries = version + 1,
+                false if version < entries => return Err(table.missing_history(version)),
+                false => {}
+            }
+            version += 1;
         }
         table.at(entries)
+    }
+
+    fn missing_history(&self, version: u64) -> Error {
+        self.broken(&format!("its history is missing {}", self.entry_path(version).display()))
     }
 
     /// The table as it was when its log had so many entries.
@@ -152,7 +163,7 @@ impl Table {
 
     pub fn entry(&self, version: u64) -> Result<Entry> {
         let path = self.entry_path(version);
-        Entry::parse(&self.disk.read(&path).map_err(Error::on("read", &path))?).map_err(|unreadable| match unreadable {
+        Entry::parse(&self.disk.read_if_there(&path)?.ok_or_else(|| self.missing_history(version))?).map_err(|unreadable| match unreadable {
             Unreadable::Newer(format) => check_format(format, &self.folder).err().unwrap_or(self.broken("")),
             Unreadable::Damaged(why) => self.broken(&format!("{} is damaged: {why}", path.display())),
             Unreadable::Foreign(operation) => self.broken(&format!(

@@ -196,7 +196,7 @@ impl Checker<'_> {
 
     fn set(&mut self, name: &Name, value: Expr) -> Result<(Slot, Expr), Diagnostic> {
         if let Some((store, outputs)) = &self.scope.target
-            && let Some((place, _, field)) = (*store).fields.get_full(&name.key())
+            && let Some((place, _, field)) = store.fields.get_full(&name.key())
             && let Output::Slot(slot) = outputs[place]
         {
             return Ok((slot, self.assign(value, field)));

@@ -174,14 +174,15 @@ impl Layout {
     /// Where the last `count` lines start. Blank lines at the end do not count.
     fn footer(&self, start: u64, count: u64) -> Result<u64> {
         let (mut window, is_break) = (1_u64 << 13, |byte: &u8| matches!(byte, b'\n' | b'\r'));
-        while count > 0 {
+        let Some(others) = count.checked_sub(1) else { return Ok(self.size) };
+        loop {
             let offset = self.size.saturating_sub(window).max(start);
             let mut tail = vec![0; (self.size - offset) as usize];
             read_at(&self.path, offset, &mut tail)?;
             let content =
                 tail.iter().rposition(|byte| !byte.is_ascii_whitespace() && *byte != self.delimiter).unwrap_or(0);
             let mut breaks = (0..content).rev().filter(|&at| is_break(&tail[at]) && tail[at..at + 2] != *b"\r\n");
-            match breaks.nth(count as usize - 1) {
+            match breaks.nth(others as usize) {
                 Some(end) => return Ok(offset + end as u64 + 1),
                 None if offset == start => return Ok(start),
                 None if window > limits::BYTES as u64 => {
@@ -193,7 +194,6 @@ impl Layout {
                 None => window *= 4,
             }
         }
-        Ok(self.size)
     }
 }
 
