@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-use crate::commands::{check, completions, errors, eval, functions, init, rollback, run, show, test, vacuum};
+use crate::commands::{check, completions, errors, eval, explain, functions, init, rollback, run, show, test, vacuum};
 
 /// Loads files through rule groups into Delta Lake stores, as SAP BW's transformations do.
 #[derive(Parser)]
@@ -26,10 +26,10 @@ pub enum Command {
     /// Report every error and warning in the project, without reading any data
     #[command(after_help = "Example:\n  rulefold check --strict")]
     Check(check::Check),
-    /// Run transformations in dependency order
+    /// Run transformations and enrichments in dependency order
     #[command(after_help = "Examples:\n  rulefold run\n  rulefold run +load_sales --dry-run")]
     Run(run::Run),
-    /// Print a source or a store
+    /// Print a source, a view or a store
     #[command(after_help = "Example:\n  rulefold show sales --where \"month = 202401\" --limit 10")]
     Show(show::Show),
     /// List every request with its counts
@@ -49,6 +49,9 @@ pub enum Command {
     /// Replay test scenarios, each in a scratch warehouse
     #[command(after_help = "Example:\n  rulefold test tests/split.test.toml")]
     Test(test::Test),
+    /// Print the steps of a view as they run, with filters moved and unused columns dropped
+    #[command(after_help = "Example:\n  rulefold explain priced")]
+    Explain(explain::Explain),
     /// Print the value of a formula
     #[command(after_help = "Example:\n  rulefold eval \"ROUND(19.99 * 0.6, 2)\"")]
     Eval(eval::Eval),

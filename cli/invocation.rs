@@ -70,6 +70,7 @@ impl Invocation {
             Command::Errors(errors) => errors.execute(self),
             Command::Vacuum(vacuum) => vacuum.execute(self),
             Command::Test(test) => test.execute(self),
+            Command::Explain(explain) => explain.execute(self),
             Command::Eval(eval) => eval.execute(self),
             Command::Functions(functions) => functions.execute(self),
             Command::Schema => commands::schema::execute(self),

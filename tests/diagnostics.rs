@@ -12,6 +12,7 @@ store.t = { kind = "standard", key = ["id"], fields = { id = "integer", name = "
 fn case(code: Code) -> String {
     let load = |rest: &str| format!("{BASE}[transformation.load]\nsource = \"s\"\ntarget = \"t\"\n{rest}\n");
     let rule = |rule: &str| load(&format!("group.standard.{rule}"));
+    let view = |steps: &str| format!("{BASE}[view.v]\nfrom = \"s\"\nsteps = [{steps}]\n");
     match code {
         Code::Toml => "[source.s]\npath = \"C:\\data\\s.csv\"\n".into(),
         Code::UnknownKey => load("fliter = \"id > 0\""),
@@ -24,7 +25,7 @@ fn case(code: Code) -> String {
             load("start = \"\"\"\nlet note = \"\\u00e4\\t\" & \\\n    name\nif amuont > 0 then skip end\n\"\"\"")
         }
         Code::Limit => rule(&format!("amount = \"{}1\"", "- ".repeat(202))),
-        Code::Unavailable => "[view.v]\nfrom = \"s\"\n".into(),
+        Code::Unavailable => "[publication.p]\nstore = \"s\"\n".into(),
         Code::Syntax => load("start = '''\nif id > 0 then\n  amount = 1\nend'''"),
         Code::WrongType => rule("amount = \"name + 1\""),
         Code::Arguments => rule("name = \"MID(name)\""),
@@ -38,6 +39,11 @@ fn case(code: Code) -> String {
         Code::BadRule => rule("name = { constant = \"A\", initial = true }"),
         Code::BadLoad => load("scope = [\"id\"]"),
         Code::Cycle => load("").replace("source = \"s\"", "source = \"t\""),
+        Code::BadStep => view("{ join = \"t\", on = {} }"),
+        Code::ConcatenatedKey => view("{ calculate = { k = \"name & id\" } }, { join = \"t\", on = { k = \"name\" } }"),
+        Code::UnlikeKeys => {
+            view("{ calculate = { k = \"CAST(id AS numc(3))\" } }, { join = \"t\", on = { k = \"name\" } }")
+        }
         Code::IntegerDivision => rule("amount = \"id / 2\""),
         Code::UsDateCast => load("filter = \"CAST(name, 'date') > '2024-01-01'\""),
         Code::ShortHash => rule("name = \"LEFT(HASH(id), 3)\""),

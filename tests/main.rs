@@ -15,3 +15,4 @@ mod reference;
 mod scenarios;
 mod support;
 mod time;
+mod views;

@@ -26,11 +26,16 @@ impl Check {
         let model = &project.definition().model;
         let counts = [
             (model.sources.len(), "source"),
+            (model.views.len(), "view"),
             (model.stores.len(), "store"),
             (model.transformations.len(), "transformation"),
+            (model.enrichments.len(), "enrichment"),
         ];
-        let (checked, warnings) =
-            (counts.map(|(count, noun)| counted(count as u64, noun)).join(", "), project.warnings().len() as u64);
+        let counts = counts
+            .into_iter()
+            .filter(|&(count, noun)| count > 0 || noun == "store")
+            .map(|(count, noun)| counted(count as u64, noun));
+        let (checked, warnings) = (counts.collect::<Vec<_>>().join(", "), project.warnings().len() as u64);
         invocation.say(&if warnings == 0 {
             format!("{checked}: ok")
         } else {

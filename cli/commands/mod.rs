@@ -4,6 +4,7 @@ pub mod check;
 pub mod completions;
 pub mod errors;
 pub mod eval;
+pub mod explain;
 pub mod functions;
 pub mod init;
 pub mod requests;

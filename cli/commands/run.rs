@@ -7,10 +7,10 @@ use crate::invocation::{Invocation, Outcome, Status};
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Transformations [default: all]. +NAME adds what is upstream, and NAME+ what is downstream
+    /// Transformations and enrichments [default: all]. +NAME adds what is upstream, and NAME+ what is downstream
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Reload each target from the start, through all of its transformations
+    /// Reload each target from the start, through all of its transformations and enrichments
     #[arg(long)]
     rebuild: bool,
     /// Report what would change, and write nothing

@@ -8,7 +8,7 @@ use crate::output::{Kind, Rows};
 
 #[derive(clap::Args)]
 pub struct Show {
-    /// A source or a store
+    /// A source, a view or a store
     name: String,
     /// Only the rows for which this formula is true
     #[arg(long = "where", value_name = "FORMULA", allow_hyphen_values = true)]

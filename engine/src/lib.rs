@@ -22,6 +22,7 @@ mod post;
 mod read;
 mod source;
 mod store;
+mod view;
 mod warehouse;
 
 pub use api::{Builder, Column, Counts, Function, Project, Report, Request, Run, Status, Table, Value};

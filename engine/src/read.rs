@@ -1,4 +1,4 @@
-//! Reads a source, a store or a change log in order, through the same reader and machine as a load.
+//! Reads a source, a view, a store or a change log in order, through the same reader and machine as a load.
 
 use std::sync::Mutex;
 
@@ -14,10 +14,11 @@ use rulefold_rules::value::{Cell, Type, Value};
 use crate::api::{Event, Project};
 use crate::error::{Diagnostic, Error, Result, accepted};
 use crate::load::SHOWN_REJECTIONS;
-use crate::parallel::{Input, Package, Scan, Turnstile, Worker, locked};
+use crate::parallel::{Input, Package, Scan, Selected, Turnstile, Worker, locked};
 use crate::source::RowsInput;
-use crate::source::delimited::{Cells, DelimitedInput, Layout, Wanted};
+
 use crate::store::{Column, Schema, Table};
+use crate::view::Viewer;
 
 #[derive(Default)]
 pub struct Show<'a> {
@@ -30,6 +31,7 @@ pub struct Show<'a> {
 
 enum Origin<'a> {
     Source(&'a Source),
+    View(usize),
     Store(Box<Table>, Schema),
     Changes(Box<Table>, Schema),
 }
@@ -50,15 +52,18 @@ impl Project {
         let model = &self.definition.model;
         let dataset = model
             .dataset(show.name)
-            .ok_or_else(|| Error::unknown("source or store", show.name, model.dataset_names()))?;
+            .ok_or_else(|| Error::unknown("source, view or store", show.name, model.dataset_names()))?;
         let (name, defined) = model.describe(dataset);
         let plain = |text: &str, ty| (text.to_lowercase(), Field::new(Name { text: text.into(), span: name.span }, ty));
         let mut fields: Named<Field> = defined.clone();
         let origin = match dataset {
-            Dataset::Source(_) if show.changes || show.as_of.is_some() => {
-                return Err(Error::wrong_call(format!("`{name}` is a source, and only a store has a history")));
+            Dataset::Source(_) | Dataset::View(_) if show.changes || show.as_of.is_some() => {
+                return Err(Error::wrong_call(format!("`{name}` is not a store, so it has no history")));
             }
             Dataset::Source(source) => Origin::Source(&model.sources[source]),
+            Dataset::View(view) => {
+                self.check_parameters(&self.definition.view(view).needs.givens).map(|()| Origin::View(view))?
+            }
             Dataset::Store(store) => {
                 let (mut schema, table) = (Schema::of(&model.stores[store]), self.table_as_of(&name.text, show.as_of)?);
                 if let Some((stored, conflict)) =
@@ -86,7 +91,7 @@ impl Project {
         let rows = Rows { name, fields: &fields, needs_exits: matches!(origin, Origin::Source(_)) };
         let filter = show.filter.map(|text| Typed { name: "--where", text });
         let (query, _) = accepted(self.pool.install(|| self.definition.select(rows, filter, show.external)))?;
-        self.check_parameters(&query.program)?;
+        self.check_parameters(&query.program.givens)?;
         Ok(Reading {
             project: self,
             origin,
@@ -125,7 +130,7 @@ impl Project {
     pub fn evaluate(&self, formula: &str) -> Result<(Value, Vec<Diagnostic>)> {
         let (query, warnings) =
             accepted(self.pool.install(|| self.definition.formula(Typed { name: "formula", text: formula })))?;
-        self.check_parameters(&query.program)?;
+        self.check_parameters(&query.program.givens)?;
         let (schema, one) = (
             Schema { kind: Kind::Staging, fields: Vec::new(), key: Vec::new(), validity: None },
             Batch { rows: 1, ..Batch::new(0) },
@@ -155,12 +160,12 @@ impl Project {
             closing,
         };
         let deliver: &(dyn Fn(&Batch) -> bool + Sync) = &|rows| locked(&deliver)(rows);
-        scan.run(|| Selector { rows: Batch::new(query.types.len()), turnstile: &turnstile, deliver }).map(drop)
+        scan.run(|| Selector { width: query.types.len(), turnstile: &turnstile, deliver }).map(drop)
     }
 }
 
 struct Selector<'a> {
-    rows: Batch,
+    width: usize,
     turnstile: &'a Turnstile<()>,
     deliver: &'a (dyn Fn(&Batch) -> bool + Sync),
 }
@@ -172,30 +177,18 @@ impl Worker for Selector<'_> {
         package: &dyn Package,
         run: &mut dyn FnMut(&dyn Records, Sink) -> Outcome,
     ) -> Result<bool> {
-        let (rows, mut origins) = (&mut self.rows, Vec::new());
-        rows.clear();
-        let mut outcome = run(package, &mut |made| {
-            for part in &made.parts {
-                part.rows.iter().for_each(|&row| rows.push(part.fields.iter().map(|field| field.at(row)), made.heap));
-                origins.extend(part.rows.iter().map(|&row| made.origins[row as usize] as usize));
-            }
-        });
-        outcome.rejections.extend(outcome.abort);
-        // The rows before a bad record are delivered, so that it does not matter to a reader who wants only those.
-        if let Some(first) = outcome.rejections.iter().map(|rejection| rejection.record).min() {
-            *rows = rows.slice(0..origins.partition_point(|&origin| origin < first));
-        }
-        let goes_on = self.turnstile.pass(piece, |()| {
-            let wants_more = (self.deliver)(rows);
-            if !wants_more || !outcome.rejections.is_empty() {
+        let Selected { rows, rejections, .. } = Selected::of(self.width, package.count(), |sink| run(package, sink));
+        let goes_on = self.turnstile.pass_part(piece, package.is_last(), |()| {
+            let wants_more = (self.deliver)(&rows);
+            if !wants_more || !rejections.is_empty() {
                 self.turnstile.last_is(piece);
             }
             wants_more
         });
-        if goes_on != Some(true) || outcome.rejections.is_empty() {
+        if goes_on != Some(true) || rejections.is_empty() {
             return Ok(goes_on == Some(true));
         }
-        let shown = outcome.rejections.iter().take(SHOWN_REJECTIONS).map(|it| package.blame(it.record, &it.message));
+        let shown = rejections.iter().take(SHOWN_REJECTIONS).map(|it| package.blame(it.record, &it.message));
         Err(Error::failed(shown.collect::<Vec<_>>().join("\n")))
     }
 }
@@ -210,17 +203,15 @@ impl Reading<'_> {
         let project = self.project;
         project.pool.install(|| match &self.origin {
             Origin::Source(source) => {
-                let (files, wanted) = (project.files(source)?, Wanted::of_source(source));
-                if let Some(pattern) = project.pattern(source)?.filter(|_| files.is_empty()) {
-                    project.tell(Event::Warning(&format!("no file matches `{pattern}`")));
-                }
-                let layouts = Layout::read_all(&files, &source.delimited, &wanted)?;
-                project.select(
-                    &DelimitedInput::new(&layouts, &Cells::new(source), project.settings.block_bytes),
-                    &self.query,
-                    deliver,
-                )
+                project.with_source(source, &Vec::from_iter(0..source.fields.len()), false, &mut |input| {
+                    project.select(input, &self.query, deliver)
+                })
             }
+            Origin::View(view) => Viewer::new(project, &project.warehouse, project.now(), None).with_input(
+                *view,
+                &|_| true,
+                &mut |input| project.select(input, &self.query, deliver),
+            ),
             Origin::Store(table, schema) => {
                 project.select(&table.input(schema, 0..schema.fields.len()), &self.query, deliver)
             }

@@ -1,12 +1,15 @@
 //! A project, read and checked whole.
 
-use crate::check::{Environment, Plan, Query, Rows, Selection, check_library, parameter_value};
+use crate::check::{
+    Environment, Plan, Query, Rows, Selection, check_enrichment, check_library, check_views, parameter_value,
+};
 use crate::diagnostic::{Code, Diagnostic, Files, Problems, Span};
 use crate::functions::Native;
-use crate::model::{Includes, Mode, Model, Root};
+use crate::model::{Dataset, Includes, Mode, Model, Root};
 use crate::order::Dependencies;
 use crate::syntax::Script;
 use crate::value::Value;
+use crate::view::{CheckedEnrichment, CheckedView};
 
 pub struct Definition {
     pub model: Model,
@@ -15,6 +18,8 @@ pub struct Definition {
     pub diagnostics: Vec<Diagnostic>,
     /// For each transformation.
     pub plans: Vec<Plan>,
+    pub(crate) views: Vec<Option<CheckedView>>,
+    pub enrichments: Vec<CheckedEnrichment>,
     pub dependencies: Dependencies,
     /// For each parameter, its default.
     pub defaults: Vec<Option<Value>>,
@@ -38,7 +43,12 @@ pub struct Checked<T> {
 impl Definition {
     pub fn new(root: Root, includes: Includes, natives: Vec<Native>) -> Definition {
         let (mut files, mut problems) = (Files::default(), Problems::default());
-        let model = Model::read(root, includes, &mut files, &mut problems);
+        let mut model = Model::read(root, includes, &mut files, &mut problems);
+        let views = check_views(Environment { model: &model, files: &files, natives: &natives }, &mut problems);
+        for (view, checked) in model.views.values_mut().zip(&views) {
+            view.fields =
+                checked.iter().flat_map(|it| &it.fields).map(|field| (field.name.key(), field.clone())).collect();
+        }
         let env = Environment { model: &model, files: &files, natives: &natives };
         check_library(env, &mut problems);
         let defaults = model.parameters.values().map(|parameter| {
@@ -46,10 +56,18 @@ impl Definition {
             parameter_value(env, &parameter.field, value, span, &mut problems)
         });
         let defaults = defaults.collect();
-        let plans: Vec<Plan> = model.transformations.values().map(|load| Plan::new(env, load, &mut problems)).collect();
+        let plans = model.transformations.values().map(|load| match load.source {
+            // Every field of a view with a mistake would be reported missing.
+            Dataset::View(view) if views[view].is_none() => Plan::new(env, load, &mut Problems::default()),
+            _ => Plan::new(env, load, &mut problems),
+        });
+        let plans: Vec<Plan> = plans.collect();
         check_snapshots(&model, &plans, &mut problems);
-        let dependencies = Dependencies::new(&model, &plans, &mut problems);
-        Definition { diagnostics: problems.into_sorted(), model, files, plans, dependencies, defaults, natives }
+        let enrichments: Vec<_> =
+            model.enrichments.values().map(|it| check_enrichment(env, &views, it, &mut problems)).collect();
+        let dependencies = Dependencies::new(&model, &plans, &views, &enrichments, &mut problems);
+        let (diagnostics, enrichments) = (problems.into_sorted(), enrichments.into_iter().flatten().collect());
+        Definition { diagnostics, model, files, plans, views, enrichments, dependencies, defaults, natives }
     }
 
     fn check<T>(
@@ -63,6 +81,21 @@ impl Definition {
         let result =
             check(Environment { model: &self.model, files: &files, natives: &self.natives }, &scripts, &mut problems);
         Checked { result: result.filter(|_| !problems.has_errors()), diagnostics: problems.into_sorted(), files }
+    }
+
+    /// These fields of every row.
+    pub fn project(&self, dataset: Dataset, fields: &[usize]) -> Query {
+        let ((name, all), env) = (
+            self.model.describe(dataset),
+            Environment { model: &self.model, files: &self.files, natives: &self.natives },
+        );
+        let rows = Rows { name, fields: all, needs_exits: matches!(dataset, Dataset::Source(_)) };
+        Query::new(
+            env,
+            Some(rows),
+            &Selection { fields: fields.to_vec(), ..Selection::default() },
+            &mut Problems::default(),
+        )
     }
 
     /// Every field of the rows for which `filter` is true.

@@ -63,12 +63,15 @@ codes! {
     BadRule = "E304",
     BadLoad = "E305",
     Cycle = "E306",
+    BadStep = "E307",
     IntegerDivision = "W101",
     UsDateCast = "W102",
     ShortHash = "W103",
     UnguardedInequality = "W104",
     LayerManipulation = "W105",
     SummedIdentifier = "W106",
+    ConcatenatedKey = "W107",
+    UnlikeKeys = "W108",
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -149,6 +152,13 @@ impl Files {
 
     pub fn name(&self, span: Span) -> &str {
         self.0.get(span.file as usize).map_or("", |(name, _)| name)
+    }
+
+    pub fn text(&self, span: Span) -> &str {
+        self.0
+            .get(span.file as usize)
+            .and_then(|(_, text)| text.get(span.start as usize..span.end as usize))
+            .unwrap_or_default()
     }
 
     fn before(&self, span: Span) -> &str {

@@ -26,3 +26,5 @@ pub mod program;
 pub mod syntax;
 #[doc(hidden)]
 pub mod value;
+#[doc(hidden)]
+pub mod view;

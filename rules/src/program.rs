@@ -246,6 +246,15 @@ pub struct Program {
     pub borrowed: BTreeSet<String>,
 }
 
+impl Program {
+    /// Gives the first so many fields as they are.
+    pub fn passing(width: usize) -> Program {
+        let inputs = (0..width).map(|field| Input { field, slot: field, read_as: Type::Null, label: String::new() });
+        let group = Group { outputs: (0..width).map(Output::Slot).collect(), takes_all: true, ..Group::default() };
+        Program { slots: width, inputs: inputs.collect(), groups: vec![group], ..Program::default() }
+    }
+}
+
 impl Expr {
     pub fn new(node: Node, ty: Type, span: Span) -> Expr {
         Expr { node, ty, exit: None, is_assigned: false, span }

@@ -44,6 +44,8 @@ pub struct Settings {
     pub package_size: Option<usize>,
     pub block_bytes: Option<u64>,
     pub file_rows: Option<usize>,
+    /// Without the planner, to test it.
+    pub runs_views_as_written: bool,
     pub disk: Option<Arc<dyn Disk>>,
     pub observer: Option<Observer>,
     pub cancelled: Arc<AtomicBool>,

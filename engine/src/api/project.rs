@@ -1,5 +1,6 @@
 //! An open project, and what all its commands share.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use rulefold_rules::data::{LookupTable, Validity};
@@ -12,7 +13,9 @@ use rulefold_rules::value::{self, Type};
 
 use super::{Builder, Column, Event, Report, Request, Run, Settings, SourceOverride, Table, Value};
 use crate::error::{Diagnostic, Error, Result};
+use crate::parallel::Input;
 use crate::read::Show;
+use crate::source::delimited::{Cells, DelimitedInput, Layout, Wanted};
 use crate::source::{Finder, SourceFile};
 use crate::store::Schema;
 use crate::warehouse::{Freed, Warehouse, Writer};
@@ -52,7 +55,7 @@ impl Project {
         self.pool.install(|| crate::load::run(self, run))
     }
 
-    /// All rows of a source or store.
+    /// All rows of a source, view or store.
     pub fn read(&self, name: &str) -> Result<Table> {
         let reading = self.show(&Show { name, ..Show::default() })?;
         let columns = reading.columns();
@@ -103,9 +106,9 @@ impl Project {
         self.today.map_or_else(crate::now_micros, |day| day * MICROS_PER_DAY)
     }
 
-    /// Refuses a program that reads a parameter without a value.
-    pub(crate) fn check_parameters(&self, program: &Program) -> Result<()> {
-        let unset = program.givens.iter().find_map(|given| match *given {
+    /// Refuses to read a parameter without a value.
+    pub(crate) fn check_parameters(&self, givens: &BTreeSet<Given>) -> Result<()> {
+        let unset = givens.iter().find_map(|given| match *given {
             Given::Parameter(place) if self.parameters[place].is_none() => {
                 Some(&self.definition.model.parameters[place].field.name)
             }
@@ -160,6 +163,29 @@ impl Project {
                 "the source `{name}` has no `path`; add one, or give `--source {name}=PATH`"
             ))),
         }
+    }
+
+    /// Gives `body` all records of a source, of which it reads these fields.
+    pub(crate) fn with_source(
+        &self,
+        source: &Source,
+        _fields: &[usize],
+        needs_files: bool,
+        body: &mut dyn FnMut(&dyn Input) -> Result<()>,
+    ) -> Result<()> {
+        let files = self.files(source)?;
+        if files.is_empty() {
+            let nothing = self
+                .pattern(source)?
+                .map_or(format!("`{}` has no files", source.name), |it| format!("no file matches `{it}`"));
+            if needs_files {
+                return Err(Error::failed(format!("{nothing}, and a snapshot must not take that for no rows")));
+            }
+            self.tell(Event::Warning(&nothing));
+        }
+        let layouts = Layout::read_all(&files, &source.delimited, &Wanted::of_source(source))?;
+        body(&DelimitedInput::new(&layouts, &Cells::new(source), self.settings.block_bytes))?;
+        files.iter().try_for_each(SourceFile::check_unchanged)
     }
 
     /// A source's files, in the order in which they are read.

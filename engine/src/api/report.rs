@@ -62,7 +62,7 @@ impl Report {
 pub struct Request {
     /// Counted from 1 across the warehouse.
     pub number: u64,
-    /// The transformation.
+    /// The transformation or enrichment.
     pub name: String,
     /// The store.
     pub target: String,
@@ -88,6 +88,8 @@ pub enum Status {
     Failed,
     /// It was posted, and then undone.
     RolledBack,
+    /// An enrichment was not run, because its source's scenario or period is unknown or inactive.
+    Skipped,
 }
 
 /// The records and rows of a [`Request`].
@@ -118,6 +120,7 @@ impl From<Record> for Request {
             status: match record.status.as_str() {
                 Record::POSTED => Status::Posted,
                 Record::ROLLED_BACK => Status::RolledBack,
+                Record::SKIPPED => Status::Skipped,
                 _ => Status::Failed,
             },
             name: record.name,
@@ -136,6 +139,7 @@ impl fmt::Display for Status {
             Status::Posted => Record::POSTED,
             Status::Failed => Record::FAILED,
             Status::RolledBack => Record::ROLLED_BACK,
+            Status::Skipped => Record::SKIPPED,
         })
     }
 }

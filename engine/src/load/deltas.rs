@@ -10,7 +10,7 @@ use rulefold_rules::value::{Heap, Type, printed, shown};
 use super::Session;
 use super::work::{Part, Supply, Work};
 use crate::error::{Error, Result};
-use crate::store::{Basis, Change, Position, Posted, Table, net};
+use crate::store::{Basis, Change, Feed, Position, Posted, Table, net};
 
 impl Session<'_> {
     pub(super) fn plan_changes(&self, index: usize, store: usize, table: &Table) -> Result<Option<Work>> {
@@ -19,14 +19,15 @@ impl Session<'_> {
         if load.mode == Mode::Snapshot || (load.mode == Mode::Full && is_fed_by_files(table)) {
             return Ok(Some(Work::of(Part { count: 0, ..self.whole_store(index, source)? })));
         }
-        if let Some((name, _)) = self.departed(load.target, table).find(|(_, feed)| feed.position.is_some()) {
-            return self.recompute(index, table, &format!("the transformation `{name}` no longer loads it"));
+        if let Some((name, _)) = self
+            .departed(load.target, table)
+            .find(|(_, feed)| feed.position.is_some() || (feed.is_repeatable && !is_fed_by_files(table)))
+        {
+            return self.recompute(index, table, &format!("`{name}` no longer changes it"));
         }
         let Some(feed) = feed else { return self.plan_first(index, source, table) };
         let now = self.position(index, &source)?;
-        let Some(was) =
-            feed.position.as_ref().filter(|_| feed.mode == crate::store::Feed::DELTA && load.mode == Mode::Delta)
-        else {
+        let Some(was) = feed.position.as_ref().filter(|_| feed.mode == Feed::DELTA && load.mode == Mode::Delta) else {
             return self.recompute(
                 index,
                 table,
@@ -78,6 +79,7 @@ impl Session<'_> {
         const ALWAYS_WORTH_IT: u64 = 1 << 20;
         let (load, program) = (self.transformation(index), &self.project.definition.plans[index].program);
         let (target, changes) = (self.schema(load.target), untaken.iter().map(|posted| posted.changes).sum::<u64>());
+        let feeds = || table.state.facts.feeds.values();
         let reasons = [
             (!program.states.is_empty(), "its rules keep `state`"),
             (program.givens.contains(&Given::Request), "its rules read REQUEST()"),
@@ -86,17 +88,13 @@ impl Session<'_> {
             (target.has(Aggregation::Min) || target.has(Aggregation::Max), "a `min` or `max` cannot be taken back"),
             (target.kind == Kind::Staging, "it is a staging store"),
             (target.validity.is_some(), "it is time-dependent"),
+            (feeds().any(|feed| feed.mode == Feed::ENRICHMENT), "it is enriched"),
             (
                 target.is_ordered() && untaken.iter().any(|posted| posted.reorders),
                 "the order of the source's rows has changed",
             ),
             (
-                table
-                    .state
-                    .facts
-                    .feeds
-                    .values()
-                    .any(|feed| feed.mode == crate::store::Feed::SNAPSHOT && feed.position.is_some()),
+                feeds().any(|feed| feed.mode == Feed::SNAPSHOT && !feed.is_from_files()),
                 "a snapshot replaces a slice of it",
             ),
             (untaken[0].version < source.state.keeps_from, "a vacuum has freed the source's changes"),
@@ -147,13 +145,17 @@ impl Session<'_> {
             messages: vec![format!("recomputed `{name}`, because {reason}")],
             ..Work::default()
         };
-        for writer in self.writers(self.transformation(index).target) {
-            if let Dataset::Store(store) = self.transformation(writer).source
-                && (writer == index || self.feed(writer, table).is_some())
-            {
-                work.parts.push(self.whole_store(writer, self.table(store)?)?);
-            }
+        let target = self.transformation(index).target;
+        for writer in
+            self.writers(target).into_iter().filter(|&writer| writer == index || self.feed(writer, table).is_some())
+        {
+            work.parts.extend(match self.transformation(writer).source {
+                Dataset::Store(store) => Some(self.whole_store(writer, self.table(store)?)?),
+                Dataset::View(view) => Some(self.whole_view(writer, view)),
+                Dataset::Source(_) => None,
+            });
         }
+        self.enrich_recomputed(target, table, &mut work);
         Ok(Some(work))
     }
 
@@ -170,7 +172,7 @@ impl Session<'_> {
 
     fn basis(&self, index: usize) -> Result<Basis> {
         let (load, program) = (self.transformation(index), &self.project.definition.plans[index].program);
-        self.project.check_parameters(program)?;
+        self.project.check_parameters(&program.givens)?;
         let describe = |field: &Field| {
             format!("{} {} {}", field.name.key(), field.ty, field.exit_name.as_deref().unwrap_or_default())
         };
@@ -229,5 +231,5 @@ impl Session<'_> {
 }
 
 fn is_fed_by_files(table: &Table) -> bool {
-    table.state.facts.feeds.values().any(|feed| feed.position.is_none())
+    table.state.facts.feeds.values().any(Feed::is_from_files)
 }

@@ -275,7 +275,7 @@ impl Session<'_> {
         let sources =
             into_store.filter(|(name, _)| !is_known || *name == feed).filter_map(|(_, load)| match load.source {
                 Dataset::Source(source) => self.project.files(&self.model.sources[source]).ok(),
-                Dataset::Store(_) => None,
+                _ => None,
             });
         sources.flatten().map(|file| (file.name.clone(), file)).collect()
     }

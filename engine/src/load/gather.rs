@@ -66,6 +66,8 @@ struct Gatherer<'a> {
     /// Set once the request cannot succeed. The rest is then only checked, to count its bad records.
     is_lost: &'a AtomicBool,
     found: Gathered,
+    /// The latest piece, and how many of its records have been taken.
+    taken: Place,
 }
 
 impl Gathering<'_> {
@@ -83,6 +85,7 @@ impl Gathering<'_> {
             keys: self.stack.map(|(_, context)| Pipeline::new(&self.plan.semantic_key.program, context, package_size)),
             is_lost: &is_lost,
             found: Gathered::default(),
+            taken: (0, 0),
         })?;
         let mut all = Gathered::default();
         for Gatherer { collector, found, .. } in workers {
@@ -105,6 +108,8 @@ impl Worker for Gatherer<'_> {
         run: &mut dyn FnMut(&dyn Records, Sink) -> Outcome,
     ) -> Result<bool> {
         let (gathering, file) = (self.gathering, package.file().map(|_| package.file_number()));
+        let before = if self.taken.0 == piece { self.taken.1 } else { 0 };
+        self.taken = (piece, before + package.count());
         let mut read_keys =
             || self.keys.as_mut().map_or(Vec::new(), |it| semantic_keys(it, &gathering.plan.semantic_key, package));
         let mut keys = if self.held.is_empty() { Vec::new() } else { read_keys() };
@@ -124,13 +129,13 @@ impl Worker for Gatherer<'_> {
         let room = (gathering.tolerated.max(SHOWN_REJECTIONS as u64)).saturating_sub(self.found.rejected);
         let rejections =
             outcome.rejections.iter().take(room.try_into().unwrap_or(usize::MAX)).map(|rejection| Rejected {
-                place: (piece, rejection.record),
+                place: (piece, before + rejection.record),
                 message: package.blame(rejection.record, &rejection.message),
                 stacked: gathering
                     .stack
                     .map(|(names, _)| (Stacked::new(package, rejection, names), keys[rejection.record].take())),
             });
-        let placed = |Rejection { record, message }| ((piece, record), package.blame(record, &message));
+        let placed = |Rejection { record, message }| ((piece, before + record), package.blame(record, &message));
         let first_warnings =
             outcome.warnings.into_iter().enumerate().filter_map(|(tally, first)| Some((tally, first?)));
         let found = Gathered {

@@ -1,6 +1,7 @@
 //! Runs transformations: decides what each must read, takes that through its rules, and posts it as one request.
 
 mod deltas;
+mod enrichments;
 mod files;
 mod gather;
 mod part;
@@ -9,11 +10,11 @@ mod request;
 mod stack;
 mod work;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use gather::SHOWN_REJECTIONS;
 pub use repair::StackTable;
-use rulefold_rules::model::{Dataset, Model, Transformation};
+use rulefold_rules::model::{Job, Model, Transformation};
 pub use stack::Stacked;
 
 use crate::api::{Event, Project, Report, Run, Status};
@@ -33,63 +34,61 @@ struct Session<'a> {
     report: Report,
     /// The files of the load that is about to be planned.
     listed: Option<Result<Vec<SourceFile>>>,
+    /// The jobs that are yet to run.
+    waiting: BTreeSet<usize>,
+    /// The enrichments that a request has applied while it recomputed their target, with its number.
+    applied: BTreeMap<usize, u64>,
 }
 
 pub(crate) fn run(project: &Project, run: &Run) -> Result<Report> {
     let (model, dependencies) = (&project.definition.model, &project.definition.dependencies);
     let mut chosen = select(project, &run.names)?;
-    let target = |index: usize| model.transformations[index].target;
-    let first_chosen = chosen.clone();
     if run.rebuild {
+        let targets: BTreeSet<usize> = chosen.iter().filter_map(|&job| model.target(model.jobs[job])).collect();
         chosen.extend(
-            (0..model.transformations.len())
-                .filter(|&index| first_chosen.iter().any(|&it| target(it) == target(index))),
+            (0..model.jobs.len()).filter(|&job| model.target(model.jobs[job]).is_some_and(|it| targets.contains(&it))),
         );
     }
-    for &index in &chosen {
-        project.check_parameters(&project.definition.plans[index].program)?;
-        if let Dataset::Source(source) = model.transformations[index].source {
-            project.pattern(&model.sources[source])?;
-        }
+    for needs in chosen.iter().map(|&job| &dependencies.needs[job]) {
+        project.check_parameters(&needs.givens)?;
+        needs.sources.iter().try_for_each(|&source| project.pattern(&model.sources[source]).map(drop))?;
     }
     let writer = if run.dry_run { project.warehouse.rehearsal()? } else { project.writer()? };
-    let mut session = Session::new(project, writer, run.force);
-    // Each load that failed or could not run, with the one that failed.
-    let mut stopped = std::collections::BTreeMap::<usize, usize>::new();
-    for &index in dependencies.order.iter().filter(|index| chosen.contains(index)) {
+    let mut session = Session { waiting: chosen, ..Session::new(project, writer, run.force) };
+    // Each job that failed or could not run, with the one that failed.
+    let mut stopped = BTreeMap::<usize, usize>::new();
+    for &job in &dependencies.order {
         Error::unless_cancelled(&project.settings.cancelled)?;
-        // A rebuild takes all loads of its target at once, when the last of them has its turn.
-        let loads = if run.rebuild { session.writers(target(index)) } else { vec![index] };
-        if loads.last() != Some(&index) {
+        // A rebuild takes all jobs of its target at once, when the last of them has its turn.
+        let rebuilt = Some(session.rebuilt_with(job)).filter(|jobs| run.rebuild && jobs.contains(&job));
+        let jobs = rebuilt.clone().unwrap_or(vec![job]);
+        if !session.waiting.remove(&job) || jobs.last() != Some(&job) {
             continue;
         }
-        let mut cause = loads
-            .iter()
-            .flat_map(|&load| &dependencies.upstream[load])
-            .find_map(|upstream| stopped.get(upstream))
-            .copied();
+        let mut cause =
+            jobs.iter().flat_map(|&it| &dependencies.upstream[it]).find_map(|upstream| stopped.get(upstream)).copied();
         if let Some(failed) = cause {
-            let (name, failed) = (&model.transformations[index].name, &model.transformations[failed].name);
+            let [name, failed] = [job, failed].map(|job| model.job_name(model.jobs[job]));
             session.warn(format!("`{name}` was not run, because it depends on `{failed}`, which failed"));
-        } else if !session.load(&loads, run)? {
-            cause = Some(index);
+        } else if !session.run(&jobs, rebuilt.is_some(), run.retry)? {
+            cause = Some(jobs[0]);
         }
-        stopped.extend(cause.into_iter().flat_map(|cause| loads.iter().map(move |&load| (load, cause))));
+        stopped.extend(cause.into_iter().flat_map(|cause| jobs.iter().map(move |&job| (job, cause))));
     }
     Ok(session.report)
 }
 
-/// The places of the transformations that these names choose.
+/// The jobs that these names choose.
 fn select(project: &Project, names: &[String]) -> Result<BTreeSet<usize>> {
-    let (loads, dependencies) = (&project.definition.model.transformations, &project.definition.dependencies);
-    let mut chosen = BTreeSet::from_iter((0..loads.len()).filter(|_| names.is_empty()));
+    let (jobs, dependencies) = (&project.definition.model.jobs, &project.definition.dependencies);
+    let mut chosen = BTreeSet::from_iter((0..jobs.len()).filter(|_| names.is_empty()));
     for written in names {
-        let name = if loads.contains_key(&written.to_lowercase()) { written } else { written.trim_matches('+') };
-        let index = project.transformation(name)?;
-        chosen.insert(index);
+        let name = if jobs.contains_key(&written.to_lowercase()) { written } else { written.trim_matches('+') };
+        let job = project.job(name)?;
+        chosen.insert(job);
         for downstream in [false, true].into_iter().filter(|_| name != written) {
             if if downstream { written.ends_with('+') } else { written.starts_with('+') } {
-                chosen.extend(dependencies.closure(index, downstream));
+                chosen.extend(dependencies.closure(job, downstream));
             }
         }
     }
@@ -97,7 +96,16 @@ fn select(project: &Project, names: &[String]) -> Result<BTreeSet<usize>> {
 }
 
 impl Project {
-    fn transformation(&self, name: &str) -> Result<usize> {
+    fn job(&self, name: &str) -> Result<usize> {
+        let model = &self.definition.model;
+        let known = model.jobs.values().map(|&job| model.job_name(job).text.as_str());
+        model
+            .jobs
+            .get_index_of(&name.to_lowercase())
+            .ok_or_else(|| Error::unknown("transformation or enrichment", name, known))
+    }
+
+    pub(crate) fn transformation(&self, name: &str) -> Result<usize> {
         let loads = &self.definition.model.transformations;
         let unknown = || Error::unknown("transformation", name, loads.values().map(|load| load.name.text.as_str()));
         loads.get_index_of(&name.to_lowercase()).ok_or_else(unknown)
@@ -114,6 +122,8 @@ impl<'a> Session<'a> {
             force,
             report: Report::default(),
             listed: None,
+            waiting: BTreeSet::new(),
+            applied: BTreeMap::new(),
         }
     }
 
@@ -127,14 +137,22 @@ impl<'a> Session<'a> {
 
     /// The transformations into a store, in the order in which they run.
     fn writers(&self, store: usize) -> Vec<usize> {
-        self.project
-            .definition
-            .dependencies
-            .order
-            .iter()
-            .copied()
-            .filter(|&index| self.transformation(index).target == store)
-            .collect()
+        self.loads(store).map(|(_, index)| index).collect()
+    }
+
+    /// The same, each with its job.
+    fn loads(&self, store: usize) -> impl Iterator<Item = (usize, usize)> {
+        self.project.definition.dependencies.order.iter().filter_map(move |&job| match self.model.jobs[job] {
+            Job::Load(index) if self.transformation(index).target == store => Some((job, index)),
+            _ => None,
+        })
+    }
+
+    /// The jobs that a rebuild of this one's target runs in its one commit.
+    fn rebuilt_with(&self, job: usize) -> Vec<usize> {
+        let Some(store) = self.model.target(self.model.jobs[job]) else { return Vec::new() };
+        let enrichments = self.enrichments(store).take_while(|&(job, _)| !self.reads_its_target(job));
+        self.loads(store).chain(enrichments).map(|(job, _)| job).collect()
     }
 
     fn warn(&mut self, warning: String) {
@@ -142,25 +160,26 @@ impl<'a> Session<'a> {
         self.report.warnings.push(warning);
     }
 
-    /// Runs one transformation, or rebuilds the target of several. False if a request failed.
-    fn load(&mut self, loads: &[usize], run: &Run) -> Result<bool> {
-        let (before, index) = (self.report.requests.len(), loads[0]);
+    /// Runs one job, or rebuilds the target of several. False if a request failed.
+    fn run(&mut self, jobs: &[usize], rebuilds: bool, retries: bool) -> Result<bool> {
+        let (before, first) = (self.report.requests.len(), self.model.jobs[jobs[0]]);
         let has_failed =
             |session: &Session| session.report.requests[before..].iter().any(|it| it.status == Status::Failed);
-        if run.retry && !run.rebuild {
-            self.request(loads, |session, table| session.plan_retry(index, table, None))?;
+        if let (Job::Load(index), true) = (first, retries && !rebuilds) {
+            self.request(jobs, |session, table| session.plan_retry(index, table, None))?;
         }
         if has_failed(self) {
             return Ok(false);
         }
-        let table = self.request(loads, |session, table| {
-            if run.rebuild { session.plan_rebuild(loads, table) } else { session.plan(index, table) }
+        let table = self.request(jobs, |session, table| match first {
+            _ if rebuilds => session.plan_rebuild(jobs, table),
+            Job::Load(index) => session.plan(index, table),
+            Job::Enrichment(index) => Ok(Some(session.plan_enrichment(index))),
         })?;
         if self.report.requests.len() == before {
-            self.project.tell(Event::Note(&format!("{}: nothing new", self.transformation(index).name)));
+            self.project.tell(Event::Note(&format!("{}: nothing new", self.model.job_name(first))));
         }
-        for &load in loads {
-            let name = &self.transformation(load).name;
+        for name in jobs.iter().map(|&job| self.model.job_name(self.model.jobs[job])) {
             if let Some(stack) =
                 table.as_ref().and_then(|table| table.state.facts.feeds.get(&name.key())?.stack.as_ref())
             {

@@ -21,6 +21,7 @@ use crate::store::{Draft, StackFile, Table, TakenFile};
 use crate::warehouse::Record;
 
 /// What reading a source has given.
+#[derive(Default)]
 struct FromSource {
     gathered: Gathered,
     /// What stays of the error stack from before.
@@ -51,13 +52,23 @@ impl Session<'_> {
         };
         let contribution = Contribution { part: place, count: part.count, keeps_records, keeps_files };
         let gathering = Gathering { project, plan, context: &context, shape, contribution, tolerated, stack: None };
+        let mut update = part.update.clone();
         let FromSource { mut gathered, mut stack, loaded } = match load.source {
             Dataset::Source(source) => self.read_source(work, place, &self.model.sources[source], table, gathering)?,
-            Dataset::Store(store) => FromSource {
-                gathered: self.read_store(&part.supply, store, gathering)?,
-                stack: Vec::new(),
-                loaded: Vec::new(),
-            },
+            Dataset::Store(store) => {
+                FromSource { gathered: self.read_store(&part.supply, store, gathering)?, ..FromSource::default() }
+            }
+            Dataset::View(view) => {
+                let (mut viewer, mut gathered) = (self.viewer(record), Gathered::default());
+                viewer.needs_files = load.mode == Mode::Snapshot;
+                project.check_parameters(&project.definition.view(view).needs.givens)?;
+                let is_read = |field| plan.program.inputs.iter().any(|input| input.field == field);
+                viewer.with_input(view, &is_read, &mut |input| {
+                    gathering.run(input, &Held::new()).map(|all| gathered = all)
+                })?;
+                update.feed.stores = viewer.versions();
+                FromSource { gathered, ..FromSource::default() }
+            }
         };
         check_rejections(&gathered, tolerated, record)?;
         if !work.is_rebuild {
@@ -83,7 +94,6 @@ impl Session<'_> {
                 earlier.map(|piece| piece[place.1].request).filter(|&request| request > 0).unwrap_or(record.request);
             stack.extend(stacked.map(|(stacked, _)| Stacked { request, ..stacked }));
         }
-        let mut update = part.update.clone();
         if !stack.is_empty() {
             update.feed.stack = Some(StackFile {
                 path: draft.write_own("stack", crate::json(&stack).as_bytes())?,
@@ -109,7 +119,7 @@ impl Session<'_> {
                 source.input(&schema, gathering.plan.program.inputs.iter().map(|input| input.field))
             }
             Supply::Rows(rows) => RowsInput::of_batch(&self.model.stores[store].name.text, &schema, rows),
-            Supply::Files(_) | Supply::Retry(_) => return Ok(Gathered::default()),
+            _ => return Ok(Gathered::default()),
         };
         gathering.run(&input, &Held::new())
     }

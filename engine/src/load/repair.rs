@@ -55,9 +55,7 @@ impl Project {
         let (index, model) = (self.transformation(name)?, &self.definition.model);
         match model.transformations[index].source {
             Dataset::Source(source) => Ok((index, &model.sources[source])),
-            Dataset::Store(_) => {
-                Err(Error::wrong_call(format!("`{name}` loads from a store, so it has no error stack")))
-            }
+            _ => Err(Error::wrong_call(format!("`{name}` loads from a store or a view, so it has no error stack"))),
         }
     }
 
@@ -87,11 +85,11 @@ impl Project {
     #[doc(hidden)]
     pub fn retry(&self, name: &str, edited: Option<&str>) -> Result<Report> {
         let (index, source) = self.stack_owner(name)?;
-        self.check_parameters(&self.definition.plans[index].program)?;
+        self.check_parameters(&self.definition.plans[index].program.givens)?;
         self.pool.install(|| {
             let edited = edited.map(|path| self.read_edited(source, path)).transpose()?;
             let mut session = Session::new(self, self.writer()?, false);
-            session.request(&[index], |session, table| session.plan_retry(index, table, edited))?;
+            session.request(&[self.job(name)?], |session, table| session.plan_retry(index, table, edited))?;
             Ok(session.report)
         })
     }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use rulefold_rules::model::{Dataset, Files, Kind, Mode};
+use rulefold_rules::model::{Dataset, Files, Job, Kind, Mode};
 
-use super::Session;
 use super::work::Work;
+use super::{Session, enrichments};
 use crate::api::{Event, Request};
 use crate::counted;
 use crate::error::{Error, ErrorKind, Result};
 use crate::merge::{Hidden, Overwrites, Runs, Shape};
 use crate::post::{Claim, Effect, Posting, first_duplicate};
 use crate::store::{Commit, Draft, Extra, FeedUpdate, Note, Schema, Table};
+use crate::view::Viewer;
 use crate::warehouse::Record;
 
 /// What the parts of a request have made.
@@ -29,29 +30,45 @@ impl Session<'_> {
     /// Makes a request of what `plan` finds to do, if anything. Gives the target afterwards, unless it cannot be opened.
     pub(super) fn request(
         &mut self,
-        loads: &[usize],
+        jobs: &[usize],
         plan: impl FnOnce(&mut Self, &Table) -> Result<Option<Work>>,
     ) -> Result<Option<Table>> {
-        let (began, started, target) = (Instant::now(), crate::now_micros(), self.transformation(loads[0]).target);
+        let (began, started, first) = (Instant::now(), crate::now_micros(), self.model.jobs[jobs[0]]);
+        let (Some(target), load) =
+            (self.model.target(first), if let Job::Load(load) = first { Some(load) } else { None })
+        else {
+            return Ok(None);
+        };
+        let source = load.and_then(|it| {
+            if let Dataset::Source(source) = self.transformation(it).source { Some(source) } else { None }
+        });
         // After years of loads both take a while, so they are done at once.
-        let source =
-            if let Dataset::Source(source) = self.transformation(loads[0]).source { Some(source) } else { None };
         let (mut table, listed) =
             rayon::join(|| self.table(target), || source.map(|it| self.project.files(&self.model.sources[it])));
         self.listed = listed;
         let Some(work) = table.as_ref().map_err(Error::clone).and_then(|table| plan(self, table)).transpose() else {
             return Ok(table.ok());
         };
-        let name = loads.iter().map(|&load| self.transformation(load).name.text.as_str()).collect::<Vec<_>>().join("+");
+        let name = jobs
+            .iter()
+            .map(|&job| self.model.job_name(self.model.jobs[job]).text.as_str())
+            .collect::<Vec<_>>()
+            .join("+");
         let blank = self.writer.journal.begin(&name, &self.model.stores[target].name.text, started)?;
         self.project.tell(Event::Reading(&name));
         let (mut record, entries) = (blank.clone(), table.as_ref().map_or(0, |table| table.state.entries));
-        let outcome = work.and_then(|work| {
+        let outcome = work.and_then(|mut work| {
             let table = table.as_mut().map_err(|error| error.clone())?;
-            let Some(reason) = self.execute(work, target, table, &mut record, began)? else { return Ok(()) };
-            record = blank;
-            let work = self.recompute(loads[0], table, reason)?.unwrap_or_default();
-            self.execute(work, target, table, &mut record, began).map(drop)
+            if let Some((reason, load)) = self.execute(&work, target, table, &mut record, began)?.zip(load) {
+                (record, work) = (blank, self.recompute(load, table, reason)?.unwrap_or_default());
+                self.execute(&work, target, table, &mut record, began)?;
+            }
+            if load.is_some() {
+                self.applied.retain(|&index, _| self.model.enrichments[index].target != target);
+                self.applied.extend(work.enrichments.iter().map(|&index| (index, record.request)));
+                self.waiting.extend(work.following);
+            }
+            Ok(())
         });
         if let Err(error) = &outcome {
             if table.as_ref().is_ok_and(|table| table.state.entries > entries) {
@@ -75,7 +92,7 @@ impl Session<'_> {
     /// Does the work and commits it, unless it proves not to be exact. Then it gives the reason.
     fn execute(
         &self,
-        work: Work,
+        work: &Work,
         target: usize,
         table: &mut Table,
         record: &mut Record,
@@ -87,18 +104,24 @@ impl Session<'_> {
             true => is_unreadable || table.state.files.iter().any(|file| table.bytes(file).is_err()),
             false => table.check_files().and_then(|()| table.check_readable_as(&schema)).map(|()| is_unreadable)?,
         };
-        let (shape, draft) = (self.shape(&work, &schema), Draft::new(table)?);
+        let (shape, draft) = (self.shape(work, &schema), Draft::new(table)?);
         record.messages = work.messages.clone();
         let mut results = Results::default();
         if work.replaces_all {
             results.feeds.extend(table.state.facts.feeds.keys().map(|name| (name.clone(), None)));
         }
         for part in 0..work.parts.len() {
-            self.run_part(&work, part, &shape, table, &draft, record, &mut results)?;
+            self.run_part(work, part, &shape, table, &draft, record, &mut results)?;
+        }
+        let (viewer, is_enrichment) = (self.viewer(record), work.parts.is_empty() && !work.replaces_all);
+        let enrichers = self.enrichers(work, &viewer, record, &mut results)?;
+        if is_enrichment && enrichers.len() < work.enrichments.len() {
+            record.status = Record::SKIPPED.into();
+            return Ok(None);
         }
         self.project.tell(Event::Posting);
-        let claims = self.claims(&work, &results.runs);
-        self.refuse_duplicates(&work, &results, &shape, &claims)?;
+        let claims = self.claims(work, &results.runs);
+        self.refuse_duplicates(work, &results, &shape, &claims)?;
         let has_counts = shape.column(Hidden::Records).is_some()
             || table.state.facts.feeds.values().any(|feed| feed.position.is_some());
         let posting = Posting {
@@ -108,13 +131,16 @@ impl Session<'_> {
             shape: &shape,
             runs: &results.runs,
             claims: &claims,
+            enrichers: &enrichers,
             extra: if has_counts && takes_back(&schema) { Extra::Counts } else { Extra::None },
             rewrites_all: table.stored.as_ref() != Some(&schema),
             // Small enough to write again for a few changed keys, and to hold in memory however wide the rows are.
             file_rows: self.project.settings.file_rows.unwrap_or(((1 << 21) / shape.width()).clamp(1 << 10, 1 << 17)),
             cancelled: &self.project.settings.cancelled,
         };
-        let mut effect = posting.run()?;
+        let mut effect =
+            posting.run().map_err(|error| enrichers.iter().fold(error, |error, it| it.explain(&viewer, error)))?;
+        enrichers.iter().filter(|_| is_enrichment).for_each(|enricher| enrichments::count(enricher, record));
         if effect.inexact.is_some() {
             return Ok(effect.inexact);
         }
@@ -126,6 +152,10 @@ impl Session<'_> {
         record.micros = began.elapsed().as_micros() as u64;
         let commit = commit(effect, &schema, table, record, Note { feeds: results.feeds, restarts, ..Note::default() });
         draft.commit(table, commit).map(|()| None)
+    }
+
+    pub(super) fn viewer(&self, record: &Record) -> Viewer<'_> {
+        Viewer::new(self.project, &self.writer.warehouse, self.now, Some(record.request))
     }
 
     fn shape<'s>(&self, work: &Work, schema: &'s Schema) -> Shape<'s> {

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use rulefold_rules::check::Query;
-use rulefold_rules::data::KeyTable;
-use rulefold_rules::machine::{Pipeline, Records, Rejection, States};
+
+use rulefold_rules::machine::{Pipeline, Records, Rejection};
 use rulefold_rules::program;
 use rulefold_rules::value::{Cell, Heap, print};
 use serde::{Deserialize, Serialize};
 
 use super::gather::Place;
 use crate::error::{Error, Result};
-use crate::parallel::{Input, Opener, Package};
+use crate::parallel::{Input, NoStates, Opener, Package};
 use crate::source::delimited::Cells;
 use crate::store::{Feed, Table};
 
@@ -59,16 +59,6 @@ impl Stacked {
 
 /// For each semantic key on the stack, the place after which its records wait, and the record that they wait behind.
 pub(super) type Held = HashMap<String, (Option<Place>, String)>;
-
-struct NoStates;
-
-impl States for NoStates {
-    fn shards(&self) -> usize {
-        0
-    }
-
-    fn visit(&self, _: usize, _: &mut dyn FnMut(&mut KeyTable)) {}
-}
 
 /// Each record's semantic key, unless a field of that is itself bad.
 pub(super) fn semantic_keys(pipeline: &mut Pipeline, query: &Query, package: &dyn Package) -> Vec<Option<String>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use rulefold_rules::data::Batch;
-use rulefold_rules::model::{Dataset, Mode};
+use rulefold_rules::model::{Dataset, Job, Mode};
 
 use super::{Session, Stacked};
 use crate::error::Result;
@@ -18,6 +18,7 @@ pub(super) enum Supply {
     /// Rows of the source store that have come or gone.
     Rows(Batch),
     Retry(Vec<Stacked>),
+    View,
 }
 
 /// One transformation's input to a request.
@@ -39,6 +40,9 @@ pub(super) struct Work {
     pub is_rebuild: bool,
     /// Whether a row may change only if every record that fed it is taken back.
     pub needs_whole_rows: bool,
+    /// The enrichments that are applied to the rows as they are posted, and the jobs of those that must follow.
+    pub enrichments: Vec<usize>,
+    pub following: Vec<usize>,
     pub messages: Vec<String>,
 }
 
@@ -57,19 +61,34 @@ impl Session<'_> {
                 Ok(self.plan_files(index, &self.model.sources[source], table, false)?.map(Work::of))
             }
             Dataset::Store(store) => self.plan_changes(index, store, table),
+            Dataset::View(view) => Ok(Some(Work::of(self.whole_view(index, view)))),
         }
     }
 
-    pub(super) fn plan_rebuild(&mut self, loads: &[usize], table: &Table) -> Result<Option<Work>> {
+    pub(super) fn plan_rebuild(&mut self, jobs: &[usize], table: &Table) -> Result<Option<Work>> {
         self.refuse_lost_history(&table.name, &table.state.facts.feeds, &BTreeMap::new(), "a rebuild")?;
         let mut work = Work { replaces_all: true, is_rebuild: true, ..Work::default() };
-        for &index in loads {
+        for &job in jobs {
+            let index = match self.model.jobs[job] {
+                Job::Load(index) => index,
+                Job::Enrichment(index) => {
+                    work.enrichments.push(index);
+                    continue;
+                }
+            };
             work.parts.extend(match self.transformation(index).source {
                 Dataset::Source(source) => self.plan_files(index, &self.model.sources[source], table, true)?,
                 Dataset::Store(store) => Some(self.whole_store(index, self.table(store)?)?),
+                Dataset::View(view) => Some(self.whole_view(index, view)),
             });
         }
         Ok(Some(work))
+    }
+
+    pub(super) fn whole_view(&self, index: usize, view: usize) -> Part {
+        let mut update = self.update(index, IndexMap::new(), false);
+        update.feed.is_repeatable = self.project.definition.view(view).needs.sources.is_empty();
+        Part { load: index, supply: Supply::View, count: 0, update }
     }
 
     pub(super) fn schema(&self, store: usize) -> Schema {
@@ -80,14 +99,11 @@ impl Session<'_> {
         table.state.facts.feeds.get(&self.transformation(index).name.key())
     }
 
-    /// The feeds of transformations that no longer load this table, perhaps because they were renamed.
+    /// The feeds of jobs that no longer change this table, perhaps because they were renamed.
     pub(super) fn departed<'t>(&self, store: usize, table: &'t Table) -> impl Iterator<Item = (&'t String, &'t Feed)> {
-        table
-            .state
-            .facts
-            .feeds
-            .iter()
-            .filter(move |(name, _)| self.model.transformations.get(*name).is_none_or(|load| load.target != store))
+        table.state.facts.feeds.iter().filter(move |(name, _)| {
+            self.model.jobs.get(*name).is_none_or(|&job| self.model.target(job) != Some(store))
+        })
     }
 
     pub(super) fn update(&self, index: usize, files: IndexMap<String, TakenFile>, extends: bool) -> FeedUpdate {
@@ -96,6 +112,6 @@ impl Session<'_> {
             Mode::Full => "full",
             Mode::Snapshot => Feed::SNAPSHOT,
         };
-        FeedUpdate { feed: Feed { mode: mode.into(), files, position: None, stack: None }, extends }
+        FeedUpdate { feed: Feed { mode: mode.into(), files, ..Feed::default() }, extends }
     }
 }

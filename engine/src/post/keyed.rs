@@ -69,17 +69,18 @@ impl Posting<'_> {
             {
                 return Err(self.overflow(place, &new, staying[row].new.unwrap_or(0) as usize));
             }
-            for ((pair, &cell), is_updated) in
-                staying.iter().zip(&cells).zip(&mut is_updated).take_while(|_| !is_all_new)
-            {
-                if pair.old.is_some_and(|row| !new.heap.equal(cell, &old.heap, old.columns[place][row as usize])) {
+            columns.push(cells);
+        }
+        let mut rows = Batch { columns, heap: new.heap, rows: staying.len() };
+        self.enrich(&mut rows, 0)?;
+        for (place, cells) in rows.columns.iter().enumerate().take_while(|_| !is_all_new) {
+            for ((pair, &cell), is_updated) in staying.iter().zip(cells).zip(&mut is_updated) {
+                if pair.old.is_some_and(|row| !rows.heap.equal(cell, &old.heap, old.columns[place][row as usize])) {
                     *is_updated = true;
                     effect.updated_fields.insert(place);
                 }
             }
-            columns.push(cells);
         }
-        let mut rows = Batch { columns, heap: new.heap, rows: staying.len() };
         let changes = log(&pairs, &is_updated, old, &rows, logs && effect.inexact.is_none(), &mut effect);
         let was = |pair: &Pair| pair.old.map(|row| self.stored_counts(old, row));
         let has_changed = effect.inserted + effect.updated + effect.deleted > 0

@@ -20,6 +20,7 @@ use self::ranges::Task;
 use crate::error::{Error, Result};
 use crate::merge::{Gathered, Overwrites, Runs, Shape, fold, sort};
 use crate::store::{DataFile, Draft, Extra, Table};
+use crate::view::Enricher;
 
 pub(crate) struct Posting<'a> {
     /// The store's files in key order, or none where the request starts it anew.
@@ -29,6 +30,8 @@ pub(crate) struct Posting<'a> {
     pub shape: &'a Shape<'a>,
     pub runs: &'a Runs,
     pub claims: &'a [Claim],
+    /// Applied to every row of the store.
+    pub enrichers: &'a [Enricher],
     /// Whether rows carry their counts.
     pub extra: Extra,
     /// Whether every file must be written again, because the schema has changed.
@@ -98,6 +101,16 @@ impl Posting<'_> {
         let mut rows = Batch::new(self.shape.schema.fields.len() + self.extra.width());
         files.iter().try_for_each(|file| self.table.read(file, self.shape.schema, &|_| true, self.extra, &mut rows))?;
         Ok(rows)
+    }
+
+    /// `first` is how many of the store's rows come before these.
+    fn enrich(&self, rows: &mut Batch, first: usize) -> Result<()> {
+        self.enrichers.iter().try_for_each(|enricher| enricher.apply(rows, self.shape.schema, first as u64))
+    }
+
+    /// Whether rows may change although no record has their key.
+    fn touches_all(&self) -> bool {
+        self.rewrites_all || !self.claims.is_empty() || !self.enrichers.is_empty()
     }
 
     fn gather(&self, slices: &[Range<usize>]) -> Gathered {

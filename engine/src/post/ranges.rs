@@ -63,7 +63,7 @@ impl Posting<'_> {
                 None => tasks.push(task),
             }
         }
-        tasks.retain(|task| task.incoming() > 0 || self.rewrites_all || !self.claims.is_empty());
+        tasks.retain(|task| task.incoming() > 0 || self.touches_all());
         Ok(tasks.into_par_iter().flat_map_iter(|task| self.split(task)).collect())
     }
 
@@ -83,7 +83,7 @@ impl Posting<'_> {
                 !slice.is_empty() && run.position(key, &lasts, place, true) > slice.start
             };
             // Keys that all come after a full file, as new documents do, leave it alone.
-            let is_spared = file.rows() >= self.file_rows / 2 && !self.rewrites_all && self.claims.is_empty();
+            let is_spared = file.rows() >= self.file_rows / 2 && !self.touches_all();
             let is_beyond =
                 slices.iter().any(|slice| !slice.is_empty()) && !self.runs.0.iter().zip(&slices).any(reaches_in);
             task(if is_spared && is_beyond { place + 1..place + 1 } else { place..place + 1 }, slices)

@@ -12,7 +12,9 @@ use crate::store::{Change, net};
 
 impl Posting<'_> {
     pub(super) fn post_staging(&self) -> Result<Effect> {
-        if !self.files.is_empty() && (!self.claims.is_empty() || self.rewrites_all) {
+        if !self.enrichers.is_empty() && self.claims.is_empty() {
+            return self.enrich_rows();
+        } else if !self.files.is_empty() && (!self.claims.is_empty() || self.rewrites_all) {
             return self.replace_rows();
         }
         // Claims may drop rows, so the numbers of rows only order the files, and may have gaps.
@@ -25,7 +27,7 @@ impl Posting<'_> {
         if let ([piece], Some(last)) = (pieces.as_slice(), self.files.last())
             && is_small(last.rows() + piece.iter().map(Range::len).sum::<usize>())
         {
-            let (mut rows, new) = (self.read(std::slice::from_ref(last))?, self.arrivals(piece));
+            let (mut rows, new) = (self.read(std::slice::from_ref(last))?, self.arrivals(piece, 0)?);
             rows.extend(&new, 0..new.rows);
             let (inserted, added) = (new.rows as u64, self.write_rows(&rows, after - last.rows())?);
             let changes = vec![self.draft.write_changes(marked(new, Change::Insert), self.shape.schema)?];
@@ -33,7 +35,7 @@ impl Posting<'_> {
         }
         Effect::of_all(pieces.par_iter().enumerate().map(|(piece, slices)| {
             Error::unless_cancelled(self.cancelled)?;
-            let rows = self.arrivals(slices);
+            let rows = self.arrivals(slices, piece * self.file_rows)?;
             let added = self.write_rows(&rows, after + piece * self.file_rows)?;
             Ok(Effect { added, inserted: rows.rows as u64, ..Effect::default() })
         }))
@@ -54,16 +56,45 @@ impl Posting<'_> {
         (0..self.runs.0.iter().map(|run| run.rows).sum()).step_by(self.file_rows).map(piece).collect()
     }
 
-    fn arrivals(&self, slices: &[Range<usize>]) -> Batch {
+    fn arrivals(&self, slices: &[Range<usize>], first: usize) -> Result<Batch> {
         let mut rows = self.gather(slices).rows;
         rows.columns.truncate(self.shape.schema.fields.len());
         rows.columns.iter_mut().flatten().filter(|cell| cell.is_null()).for_each(|cell| *cell = Cell::NULL);
-        rows
+        self.enrich(&mut rows, first).map(|()| rows)
+    }
+
+    /// Each row keeps its place, and one that changes is logged as an update.
+    fn enrich_rows(&self) -> Result<Effect> {
+        let (schema, numbers) = (self.shape.schema, self.table.bounds(self.shape.schema, |file| &file.tags.first)?);
+        let mut effect = Effect::of_all(self.files.par_iter().enumerate().map(|(place, file)| {
+            let (old, mut effect) = (self.read(std::slice::from_ref(file))?, Effect::default());
+            let (mut rows, mut changes) = (old.clone(), Batch::new(schema.fields.len() + 1));
+            self.enrich(&mut rows, self.files[..place].iter().map(|file| file.rows()).sum())?;
+            for row in 0..rows.rows {
+                let differs =
+                    |&field: &usize| !old.heap.equal(old.columns[field][row], &rows.heap, rows.columns[field][row]);
+                let mut fields = (0..schema.fields.len()).filter(differs).peekable();
+                if fields.peek().is_some() {
+                    changes.push(old.row(row).chain([Change::Before.cell()]), &old.heap);
+                    changes.push(rows.row(row).chain([Change::After.cell()]), &rows.heap);
+                    effect.updated_fields.extend(fields);
+                    effect.updated += 1;
+                }
+            }
+            if effect.updated > 0 || self.rewrites_all {
+                (effect.removed, effect.added) =
+                    (vec![file.clone()], self.write_rows(&rows, numbers.columns[0][place].get() as usize)?);
+                effect.changes.push(self.draft.write_changes(changes, schema)?);
+            }
+            Ok(effect)
+        }))?;
+        effect.is_reordered = effect.updated > 0;
+        Ok(effect)
     }
 
     /// The rows that no claim covers stay, and the new ones follow them. Only rows that really come or go are logged.
     fn replace_rows(&self) -> Result<Effect> {
-        let (schema, old, new) = (self.shape.schema, self.read(self.files)?, self.arrivals(&self.runs.whole()));
+        let (schema, old, new) = (self.shape.schema, self.read(self.files)?, self.arrivals(&self.runs.whole(), 0)?);
         let covered = claims::covered(self.claims, &old);
         let (mut rows, mut gone) = (Batch::new(schema.fields.len()), Batch::new(schema.fields.len()));
         let (going, staying): (Vec<usize>, Vec<usize>) = (0..old.rows).partition(|&row| covered[row]);

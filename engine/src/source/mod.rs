@@ -7,4 +7,4 @@ mod rows;
 
 pub(crate) use files::{Finder, SourceFile, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint};
-pub(crate) use rows::RowsInput;
+pub(crate) use rows::{RowsInput, RowsPackage, Unplaced};

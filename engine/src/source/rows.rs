@@ -42,7 +42,7 @@ impl Input for RowsInput<'_> {
     }
 }
 
-struct RowsPackage<'a> {
+pub(crate) struct RowsPackage<'a> {
     pub name: &'a str,
     pub schema: &'a Schema,
     pub rows: &'a Batch,
@@ -55,14 +55,6 @@ impl Records for RowsPackage<'_> {
         self.rows.rows
     }
 
-    fn file(&self) -> Option<&str> {
-        None
-    }
-
-    fn line(&self, _: usize) -> Option<u64> {
-        None
-    }
-
     fn read(
         &self,
         input: &program::Input,
@@ -71,9 +63,24 @@ impl Records for RowsPackage<'_> {
         heap: &mut Heap,
         _: &mut Vec<(u32, String)>,
     ) {
-        for (cell, &stored) in out.iter_mut().zip(&self.rows.columns[input.field][records]) {
-            *cell = heap.adopt(stored, &self.rows.heap);
-        }
+        self.rows.copy_column(input.field, records, out, heap);
+    }
+}
+
+/// Stands for the source of rows that have none, perhaps with what to call them.
+pub(crate) struct Unplaced<'a>(pub Option<&'a str>);
+
+impl Records for Unplaced<'_> {
+    fn count(&self) -> usize {
+        0
+    }
+
+    fn read(&self, _: &program::Input, _: Range<usize>, _: &mut [Cell], _: &mut Heap, _: &mut Vec<(u32, String)>) {}
+}
+
+impl Package for Unplaced<'_> {
+    fn blame(&self, _: usize, problem: &str) -> String {
+        self.0.map_or(problem.into(), |place| format!("{place}: {problem}"))
     }
 }
 

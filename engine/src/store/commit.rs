@@ -43,7 +43,9 @@ pub(crate) struct Commit {
 
 impl Draft {
     pub fn new(table: &Table) -> Result<Draft> {
-        if table.state.entries == 0 {
+        // Some ways of copying a warehouse leave out its empty folders.
+        let is_missing = |name: &&str| table.disk.size(&table.folder.join(name)).is_err();
+        if table.state.entries == 0 || [OWN, CHANGE_DATA].iter().any(is_missing) {
             table.disk.make_folders(&table.folder, &[LOG, OWN, CHANGE_DATA])?;
         }
         let (disk, (sender, paths)) = (table.disk.clone(), mpsc::channel::<PathBuf>());

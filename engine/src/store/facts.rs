@@ -33,7 +33,7 @@ pub(crate) struct Posted {
     pub reorders: bool,
 }
 
-/// What one transformation has taken.
+/// What one transformation or enrichment has taken.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Feed {
     pub mode: String,
@@ -44,6 +44,12 @@ pub(crate) struct Feed {
     pub position: Option<Position>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<StackFile>,
+    /// For a load from a view and an enrichment: the tables whose rows it read, each with its last request's version.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stores: BTreeMap<String, u64>,
+    /// Whether a recomputation may run it again although it has no position.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeatable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,4 +143,16 @@ impl Facts {
 impl Feed {
     pub const DELTA: &str = "delta";
     pub const SNAPSHOT: &str = "snapshot";
+    pub const ENRICHMENT: &str = "enrichment";
+
+    pub fn is_from_files(&self) -> bool {
+        self.position.is_none() && !self.is_repeatable
+    }
+
+    /// Each table that it has read, and how far.
+    pub fn versions_read(&self) -> impl Iterator<Item = (&str, u64)> {
+        let position =
+            self.position.iter().filter_map(|position| Some((position.table.as_deref()?, position.version?)));
+        position.chain(self.stores.iter().map(|(table, &version)| (table.as_str(), version)))
+    }
 }

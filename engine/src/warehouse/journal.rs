@@ -36,6 +36,7 @@ impl Record {
     pub const RUNNING: &str = "running";
     pub const POSTED: &str = "posted";
     pub const FAILED: &str = "failed";
+    pub const SKIPPED: &str = "skipped";
     pub const ROLLED_BACK: &str = "rolled back";
 }
 

@@ -19,7 +19,7 @@ use overlay::Overlay;
 pub use vacuum::Freed;
 
 use crate::error::{Error, Result};
-use crate::store::{FORMAT, OWN, Table, check_format};
+use crate::store::{FORMAT, LOG, Table, check_format};
 
 const FORMAT_FILE: &str = "_format";
 
@@ -56,7 +56,7 @@ impl Warehouse {
     /// Every store that has been written to, whether or not the project still defines it.
     fn tables(&self) -> Result<Vec<Table>> {
         let mut names = self.disk.list_if_there(&self.folder)?;
-        names.retain(|name| self.disk.size(&self.folder.join(name).join(OWN)).is_ok());
+        names.retain(|name| self.disk.size(&self.folder.join(name).join(LOG)).is_ok());
         names.sort();
         names.iter().map(|name| self.table(name)).collect()
     }

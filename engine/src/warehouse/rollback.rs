@@ -116,11 +116,9 @@ fn not_in_store(record: &Record) -> Error {
 /// Whether this request has read one of these stores in a state that is to be undone.
 fn has_taken(table: &Table, posted: &Posted, upstream: &[(Table, Table)]) -> Result<bool> {
     let feeds = table.entry(posted.version)?.note.feeds;
-    let mut positions = feeds.values().flatten().filter_map(|update| update.feed.position.as_ref());
-    Ok(positions.any(|position| {
-        upstream.iter().any(|(now, before)| {
-            position.table.as_deref() == now.id() && position.version >= Some(before.state.entries)
-        })
+    let mut read = feeds.values().flatten().flat_map(|update| update.feed.versions_read());
+    Ok(read.any(|(id, version)| {
+        upstream.iter().any(|(now, before)| now.id() == Some(id) && version >= before.state.entries)
     }))
 }
 

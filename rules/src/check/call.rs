@@ -26,6 +26,14 @@ impl Checker<'_> {
         }
         let Some((function, signatures)) = functions::find(&name.text) else {
             written.iter().for_each(|argument| _ = self.formula(argument));
+            if let Some((word, _)) = super::view::fold_named(name) {
+                let help = "it belongs to a view's `aggregate` step, and not inside another; LEAST and GREATEST compare values";
+                return Err(super::misplaced(
+                    name.span,
+                    format!("{word} works on a group of rows, and there is none here"),
+                    help,
+                ));
+            }
             let own = self.model.functions.values().map(|function| function.name.text.as_str());
             let known = functions::names().chain(own).chain(self.env.natives.iter().map(|native| native.name.as_str()));
             let unknown = Diagnostic::new(Code::UnknownName, name.span, format!("there is no function `{name}`"));

@@ -19,6 +19,7 @@ mod rule;
 mod scope;
 mod spread;
 mod transformation;
+mod view;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -26,6 +27,7 @@ pub(crate) use call::Site;
 pub use query::{Query, Selection};
 pub(crate) use query::{check_library, parameter_value};
 pub use transformation::Plan;
+pub(crate) use view::{check_enrichment, check_views};
 
 use self::function::Compiled;
 use self::scope::{Reading, Scope, Stage};

@@ -75,13 +75,19 @@ impl Checker<'_> {
         let rows = self.rows.filter(|_| self.scope.stage != Stage::Function);
         let target = self.scope.target.as_ref().map(|(store, _)| *store);
         if let Some(dataset) = dataset {
+            // A view's columns may have the name of a dataset in their own.
+            let (prefix, span) = (dataset.key() + ".", dataset.span.to(name.span));
+            let whole = Name { text: format!("{dataset}.{name}"), span };
+            let qualified = rows.and_then(|rows| rows.fields.get_index_of(&whole.key()));
             return match (rows, target) {
                 (_, Some(store)) if dataset.key() == store.name.key() && dataset.key() != "source" => {
                     Ok(self.target_field(find_field(&store.fields, &store.name, name)?, name.span))
                 }
+                _ if let Some(place) = qualified => Ok(self.source_field(place, span)),
                 (Some(rows), _) if dataset.key() == "source" || dataset.key() == rows.name.key() => {
-                    Ok(self.source_field(find_field(rows.fields, rows.name, name)?, dataset.span.to(name.span)))
+                    Ok(self.source_field(find_field(rows.fields, rows.name, name)?, span))
                 }
+                (Some(rows), _) if rows.fields.keys().any(|key| key.starts_with(&prefix)) => Err(self.unknown(&whole)),
                 _ if self.model.stores.contains_key(&dataset.key()) => Err(misplaced(
                     dataset.span,
                     format!("`{dataset}` is not the source of this formula"),

@@ -7,7 +7,7 @@ use super::scope::{Scope, Stage};
 use super::{Checker, Environment, Query, Rows, Selection};
 use crate::diagnostic::{Code, Diagnostic, Problems};
 use crate::functions::{Fault, Kernel};
-use crate::model::{Dataset, Field, Kind, RuleKind, Store, Transformation};
+use crate::model::{Dataset, Field, Kind, RuleKind, Store, Transformation, find_field};
 use crate::program::{Act, Expr, Node, Output, Program, Slot, record_mode};
 use crate::syntax::{Comparison, Script, parse_routine};
 use crate::value::{Type, Value, quoted};
@@ -40,7 +40,10 @@ impl Plan {
         checker.scope.stage = Stage::Rule;
         let slice = checker.slice(load, target);
         checker.groups(&mut groups, &slice);
-        let semantic_key = load.semantic_key.clone().unwrap_or_else(|| checker.key_origins(target));
+        let semantic_key = match &load.semantic_key {
+            Some(names) => names.iter().filter_map(|it| checker.problems.note(find_field(fields, name, it))).collect(),
+            None => checker.key_origins(target),
+        };
         checker.program.groups.iter_mut().for_each(|group| group.outputs.extend(mode.map(Output::Slot)));
         checker.carry(&semantic_key, mode);
         let program = checker.finish();

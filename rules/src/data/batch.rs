@@ -55,6 +55,15 @@ impl Batch {
         self.rows += rows.len();
     }
 
+    /// Copies some rows of a column to the start of `out`, whose heap is `heap`.
+    pub fn copy_column(&self, column: usize, rows: Range<usize>, out: &mut [Cell], heap: &mut Heap) {
+        let cells = &self.columns[column][rows];
+        if self.heap.is_empty() {
+            return out[..cells.len()].copy_from_slice(cells);
+        }
+        out.iter_mut().zip(cells).for_each(|(cell, &stored)| *cell = heap.adopt(stored, &self.heap));
+    }
+
     pub fn slice(&self, rows: Range<usize>) -> Batch {
         let mut slice = Batch::new(self.columns.len());
         slice.extend(self, rows);

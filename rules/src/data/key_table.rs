@@ -26,6 +26,12 @@ impl<'a> Lane<'a> {
         Lane { cells: std::slice::from_ref(cell), mask: 0 }
     }
 
+    /// The cells of these rising rows as a slice, if they are all from the first on.
+    pub fn whole(&self, rows: &[u32]) -> Option<&'a [Cell]> {
+        (self.mask != 0 && rows.last().is_some_and(|&last| last as usize + 1 == rows.len()))
+            .then(|| &self.cells[..rows.len()])
+    }
+
     #[inline]
     pub fn at(&self, row: u32) -> Cell {
         self.cells[row as usize & self.mask]

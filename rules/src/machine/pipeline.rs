@@ -11,9 +11,13 @@ use crate::value::{Cell, Heap};
 pub trait Records {
     fn count(&self) -> usize;
 
-    fn file(&self) -> Option<&str>;
+    fn file(&self) -> Option<&str> {
+        None
+    }
 
-    fn line(&self, record: usize) -> Option<u64>;
+    fn line(&self, _record: usize) -> Option<u64> {
+        None
+    }
 
     /// Notes the records that are bad as a whole, each by its offset in `records`.
     fn check(&self, _records: Range<usize>, _bad: &mut Vec<(u32, String)>) {}

@@ -20,11 +20,15 @@ pub(super) enum Item {
     Texts(Vec<Script>),
     Constant(Value, Span),
     Table(Table),
+    /// Each item with its place, under the name of the list.
+    List(Vec<(Name, Item)>),
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Table {
     pub entries: Vec<(Name, Item)>,
+    /// Whether something in it was reported, and left out.
+    pub is_flawed: bool,
 }
 
 pub(super) struct Reader<'a> {
@@ -56,7 +60,7 @@ impl Reader<'_> {
     }
 
     fn table(&mut self, table: &DeTable, keys: &[Key], owner: &Name) -> Table {
-        let mut entries = Vec::new();
+        let (mut entries, problems) = (Vec::new(), self.problems.len());
         for (key, value) in table {
             let name = self.name(key);
             match keys.iter().find(|key| key.name == name.text) {
@@ -71,7 +75,7 @@ impl Reader<'_> {
             let missing = Diagnostic::new(Code::MissingKey, owner.span, format!("`{owner}` needs `{}`", key.name));
             self.problems.add(missing.help(format!("`{}`: {}", key.name, key.about)));
         }
-        Table { entries }
+        Table { entries, is_flawed: self.problems.len() > problems }
     }
 
     fn item(&mut self, value: &Spanned<DeValue>, shape: Shape, key: &Name) -> Option<Item> {
@@ -99,7 +103,14 @@ impl Reader<'_> {
                     let name = self.name(key);
                     self.item(value, *shape, &name).map(|item| (name, item))
                 });
-                Some(Item::Table(Table { entries: entries.collect() }))
+                Some(Item::Table(Table { entries: entries.collect(), is_flawed: false }))
+            }
+            (Shape::List(shape), DeValue::Array(list)) => {
+                let items = list.iter().filter_map(|value| {
+                    let place = Name { text: key.text.clone(), span: Span::new(self.file, value.span()) };
+                    self.item(value, *shape, &place).map(|item| (place, item))
+                });
+                Some(Item::List(items.collect()))
             }
             _ => None,
         };
@@ -127,6 +138,7 @@ fn wrong_shape(value: &DeValue, shape: Shape, key: &Name, span: Span) -> Diagnos
         Shape::Texts => must_be("a list of texts").help(format!("write `{key} = [\"a\", \"b\"]`")),
         Shape::TextOr(keys) => must_be("text or a table").help(format!("write `{key} = {{ {} = … }}`", keys[0].name)),
         Shape::Table(_) | Shape::Map(_) => must_be("a table").help("use a [heading] in single brackets, or { braces }"),
+        Shape::List(_) => must_be("a list").help(format!("write `{key} = [ … ]`")),
         Shape::Reserved => {
             Diagnostic::new(Code::Unavailable, key.span, format!("this release does not support `{key}`"))
                 .help("the README lists what is missing")
@@ -220,6 +232,19 @@ impl Table {
         self.table(key).map_or(&[], |table| &table.entries)
     }
 
+    pub fn list(&self, key: &str) -> &[(Name, Item)] {
+        if let Some((_, Item::List(items))) = self.entry(key) { items } else { &[] }
+    }
+
+    /// The texts of the table under `key`, each with its name.
+    pub fn named_scripts(&self, key: &str) -> Vec<(Name, Script)> {
+        let texts = self
+            .members(key)
+            .iter()
+            .map(|(name, item)| if let Item::Text(it) = item { Some((name.clone(), it.clone())) } else { None });
+        texts.flatten().collect()
+    }
+
     /// What the table says, without layout and descriptions, to notice when a definition changes.
     pub fn canonical(&self) -> String {
         let mut out = String::new();
@@ -234,7 +259,7 @@ impl Table {
                 Item::Text(script) => vec![script.text.replace("\r\n", "\n")],
                 Item::Texts(scripts) => scripts.iter().map(|script| script.text.clone()).collect(),
                 Item::Constant(value, _) => vec![value.printed()],
-                Item::Table(_) => Vec::new(),
+                Item::Table(_) | Item::List(_) => Vec::new(),
             };
             _ = write!(out, "{}={}", name.key(), serde_json::json!(texts));
             if let Item::Table(table) = item {

@@ -15,6 +15,7 @@ pub(super) enum Shape {
     TextOr(&'static [Key]),
     /// A table whose keys the user chooses.
     Map(&'static Shape),
+    List(&'static Shape),
     /// Part of the format, but not of this release.
     Reserved,
 }
@@ -54,11 +55,11 @@ pub(super) const FILE: &[Key] = &[
     optional("currency", Table(CURRENCY), "Where CONVERT_CURRENCY finds its rates."),
     optional("source", Map(&Table(SOURCE)), "Files to read."),
     optional("store", Map(&Table(STORE)), "Tables in the warehouse."),
-    optional("transformation", Map(&Table(TRANSFORMATION)), "Loads from a source or store into a store."),
-    reserved("view"),
-    reserved("enrichment"),
+    optional("transformation", Map(&Table(TRANSFORMATION)), "Loads from a source, view or store into a store."),
+    optional("view", Map(&Table(VIEW)), "Named results of steps over a source, store or view, which are not stored."),
+    optional("enrichment", Map(&Table(ENRICHMENT)), "Fill the fields of a store from another dataset, in place."),
     reserved("publication"),
-    reserved("scenario"),
+    optional("scenario", Map(&Table(SCENARIO)), "Planning scenarios, by which enrichments read and write one slice."),
 ];
 
 pub(super) const PROJECT: &[Key] = &[
@@ -146,7 +147,7 @@ pub(super) const STORE: &[Key] = &[
 ];
 
 pub(super) const TRANSFORMATION: &[Key] = &[
-    required("source", Text, "The source or store to read."),
+    required("source", Text, "The source, view or store to read."),
     required("target", Text, "The store to post to."),
     optional("filter", Text, "A formula. Records for which it is not true are dropped."),
     optional("start", Text, "The start routine."),
@@ -161,6 +162,67 @@ pub(super) const TRANSFORMATION: &[Key] = &[
     optional("on_error", OneOf(&["fail", "stack"]), "What a rejected record does to its request."),
     optional("max_errors", Count(0, u32::MAX as u64), "The most records that one request may stack."),
     optional("semantic_key", Texts, "The source fields by which `state` and the error stack keep records together."),
+    DESCRIPTION,
+];
+
+pub(super) const VIEW: &[Key] = &[
+    required("from", Text, "The source, store or view whose rows enter the first step."),
+    optional("steps", List(&Table(STEP)), "What happens to the rows, in order."),
+    DESCRIPTION,
+];
+
+const ON: Key = optional("on", Map(&Text), "Pairs of columns that must be equal: this side's = the other side's.");
+const SET: Key = optional("set", Map(&Text), "For each field to fill, a formula over both rows.");
+const ONLY_NULL: Key = optional("only_null", Boolean, "Fills each field only where it is NULL.");
+const SOURCE_SCENARIO: Key =
+    optional("source_scenario", Text, "A formula for the scenario to read. The default is $scenario.");
+const SOURCE_PERIOD: Key = optional("source_period", Text, "A formula for the period to read. The default is $period.");
+
+pub(super) const STEP: &[Key] = &[
+    optional("select", Texts, "Keeps these columns, in this order."),
+    optional("rename", Map(&Text), "New name = old name."),
+    optional("calculate", Map(&Text), "Adds or replaces columns, each seeing those before it."),
+    optional("filter", Text, "Keeps the rows for which this formula is true."),
+    optional("join", Text, "The dataset to join, which is held in memory."),
+    ON,
+    optional("type", OneOf(&super::JoinKind::NAMES), "With `join`: which rows stay. The default is inner."),
+    optional("where", Text, "With `join`: a further condition on each pair of rows."),
+    optional("expect", OneOf(&["one"]), "With `join`: fails where a row has two matches."),
+    optional("enrich", Text, "The dataset to fill columns from."),
+    SET,
+    ONLY_NULL,
+    SOURCE_SCENARIO,
+    SOURCE_PERIOD,
+    optional(
+        "aggregate",
+        Map(&Text),
+        "For each result, a formula with SUM, MIN, MAX, AVG, COUNT, COUNT_DISTINCT, FIRST or LAST.",
+    ),
+    optional("by", Texts, "With `aggregate`: the columns that make a group."),
+    optional("deduplicate", Texts, "Keeps one row for each value of these columns."),
+    optional("keep", OneOf(&["first", "last"]), "With `deduplicate`: which row stays. The default is first."),
+    optional("order", Texts, "With `deduplicate`: the columns that order the rows, before their arrival does."),
+    optional("union", Text, "The dataset whose rows are appended, matching columns by name."),
+    optional("unpivot", Texts, "Makes one row for each of these columns."),
+    optional("name", Text, "With `unpivot`: the column for their names."),
+    optional("value", Text, "With `unpivot`: the column for their values."),
+    DESCRIPTION,
+];
+
+pub(super) const ENRICHMENT: &[Key] = &[
+    required("target", Text, "The store to change."),
+    required("source", Text, "The source, store or view to read."),
+    ON,
+    SET,
+    ONLY_NULL,
+    SOURCE_SCENARIO,
+    SOURCE_PERIOD,
+    DESCRIPTION,
+];
+
+pub(super) const SCENARIO: &[Key] = &[
+    required("periods", List(&Constant), "The scenario's periods."),
+    optional("active", Boolean, "With false, enrichments that would read it are skipped."),
     DESCRIPTION,
 ];
 

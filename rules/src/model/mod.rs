@@ -9,6 +9,7 @@ mod schema;
 mod source;
 mod store;
 mod transformation;
+mod view;
 
 use indexmap::IndexMap;
 
@@ -19,6 +20,9 @@ pub use schema::json_schema;
 pub use source::{Delimited, Source};
 pub use store::{Kind, Layer, Store};
 pub use transformation::{Files, Group, Mode, OnError, Read, Rule, RuleKind, Transformation};
+
+pub(crate) use view::bad_step;
+pub use view::{Enrich, Enrichment, JoinKind, Pairing, Scenario, StepKind, View};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::syntax::Name;
@@ -39,7 +43,19 @@ pub struct Model {
     pub currency: Option<Currency>,
     pub sources: Named<Source>,
     pub stores: Named<Store>,
+    pub views: Named<View>,
+    pub scenarios: Named<Scenario>,
     pub transformations: Named<Transformation>,
+    pub enrichments: Named<Enrichment>,
+    /// All that `run` runs, as written.
+    pub jobs: Named<Job>,
+}
+
+/// Something that runs, by its place in the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Load(usize),
+    Enrichment(usize),
 }
 
 /// Something that has rows, by its place in the model.
@@ -47,30 +63,61 @@ pub struct Model {
 pub enum Dataset {
     Source(usize),
     Store(usize),
+    View(usize),
 }
 
 impl Model {
     pub fn dataset(&self, name: &str) -> Option<Dataset> {
         let key = name.to_lowercase();
-        self.sources.get_index_of(&key).map(Dataset::Source).or(self.stores.get_index_of(&key).map(Dataset::Store))
+        let stored = || self.stores.get_index_of(&key).map(Dataset::Store);
+        self.sources
+            .get_index_of(&key)
+            .map(Dataset::Source)
+            .or_else(stored)
+            .or(self.views.get_index_of(&key).map(Dataset::View))
+    }
+
+    pub(crate) fn named_dataset(&self, name: &Name) -> Result<Dataset, Diagnostic> {
+        self.dataset(&name.text).ok_or_else(|| {
+            Diagnostic::new(Code::UnknownName, name.span, format!("there is no source, view or store `{name}`"))
+                .suggest(&name.text, self.dataset_names())
+        })
     }
 
     pub fn dataset_names(&self) -> impl Iterator<Item = &str> {
-        let sources = self.sources.values().map(|source| &source.name);
+        let sources =
+            self.sources.values().map(|source| &source.name).chain(self.views.values().map(|view| &view.name));
         sources.chain(self.stores.values().map(|store| &store.name)).map(|name| name.text.as_str())
+    }
+
+    pub fn job_name(&self, job: Job) -> &Name {
+        match job {
+            Job::Load(index) => &self.transformations[index].name,
+            Job::Enrichment(index) => &self.enrichments[index].name,
+        }
+    }
+
+    /// The store that a job changes.
+    pub fn target(&self, job: Job) -> Option<usize> {
+        match job {
+            Job::Load(index) => Some(self.transformations[index].target),
+            Job::Enrichment(index) => Some(self.enrichments[index].target),
+        }
     }
 
     pub fn describe(&self, dataset: Dataset) -> (&Name, &Named<Field>) {
         match dataset {
             Dataset::Source(index) => (&self.sources[index].name, &self.sources[index].fields),
             Dataset::Store(index) => (&self.stores[index].name, &self.stores[index].fields),
+            Dataset::View(index) => (&self.views[index].name, &self.views[index].fields),
         }
     }
 
     pub(crate) fn store(&self, name: &Name) -> Result<usize, Diagnostic> {
         self.stores.get_index_of(&name.key()).ok_or_else(|| {
-            if self.sources.contains_key(&name.key()) {
-                return Diagnostic::new(Code::UnknownName, name.span, format!("`{name}` is a source, not a store"))
+            if let Some(other) = self.dataset(&name.text) {
+                let kind = if matches!(other, Dataset::View(_)) { "view" } else { "source" };
+                return Diagnostic::new(Code::UnknownName, name.span, format!("`{name}` is a {kind}, not a store"))
                     .help("load it into a store first");
             }
             let known = self.stores.values().map(|store| store.name.text.as_str());

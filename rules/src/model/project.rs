@@ -1,7 +1,7 @@
 //! Reads a project's files into one model.
 
 use super::document::{Item, Reader, Table};
-use super::{Model, Named, field, keys, library, source, store, transformation};
+use super::{Job, Model, Named, field, keys, library, source, store, transformation, view};
 use crate::diagnostic::{Code, Diagnostic, Files, Problems};
 use crate::syntax::Name;
 
@@ -42,16 +42,22 @@ impl Model {
         model.units = define.all(section("unit"), library::unit);
         model.sources = define.all(section("source"), |name, it, problems| source::read(name, it, &model, problems));
         model.stores = define.all(section("store"), |name, it, problems| store::read(name, it, &model, problems));
-        for (key, store) in &model.stores {
-            if let Some(source) = model.sources.get(key) {
-                define.duplicate(&store.name, &source.name);
-            }
-        }
+        model.views = define.all(section("view"), view::read);
+        model.scenarios = define.all(section("scenario"), view::scenario);
+        let datasets = model.sources.values().map(|it| &it.name).chain(model.stores.values().map(|it| &it.name));
+        define.unique(datasets.chain(model.views.values().map(|it| &it.name)).map(|name| (name, ())));
         let currencies = documents.iter().filter_map(|it| Some((&it.entry("currency")?.0, it.table("currency")?)));
         model.currency =
             define.all(currencies, |_, it, problems| library::currency(it, &model, problems)).pop().map(|it| it.1);
         model.transformations = define
             .all(section("transformation"), |name, it, problems| transformation::read(name, it, &model, problems));
+        model.enrichments =
+            define.all(section("enrichment"), |name, it, problems| view::enrichment(name, it, &model, problems));
+        let jobs =
+            (0..model.transformations.len()).map(Job::Load).chain((0..model.enrichments.len()).map(Job::Enrichment));
+        let mut jobs: Vec<_> = jobs.map(|job| (model.job_name(job), job)).collect();
+        jobs.sort_by_key(|(name, _)| name.span);
+        model.jobs = define.unique(jobs.into_iter());
         model
     }
 }
@@ -103,17 +109,20 @@ impl Definer<'_> {
         objects: impl Iterator<Item = (&'t Name, &'t Table)>,
         mut read: impl FnMut(&'t Name, &'t Table, &mut Problems) -> Option<T>,
     ) -> Named<T> {
-        let (mut names, mut all) = (Named::<&Name>::new(), Named::new());
-        for (name, table) in objects {
-            match names.get(&name.key()) {
-                Some(first) => self.duplicate(name, first),
-                None => {
-                    names.insert(name.key(), name);
-                    all.extend(read(name, table, self.problems).map(|object| (name.key(), object)));
-                }
+        let objects = self.unique(objects.map(|object| (object.0, object))).into_iter();
+        objects.filter_map(|(key, (name, table))| Some((key, read(name, table, self.problems)?))).collect()
+    }
+
+    /// The first of each name. The others are reported.
+    fn unique<'t, T>(&mut self, things: impl Iterator<Item = (&'t Name, T)>) -> Named<T> {
+        let mut all = Named::<(&Name, T)>::new();
+        for (name, thing) in things {
+            match all.get(&name.key()) {
+                Some((first, _)) => self.duplicate(name, first),
+                None => _ = all.insert(name.key(), (name, thing)),
             }
         }
-        all
+        all.into_iter().map(|(key, (_, thing))| (key, thing)).collect()
     }
 
     fn duplicate(&mut self, name: &Name, first: &Name) {

@@ -35,6 +35,7 @@ fn shape(of: Shape) -> Value {
         Shape::Table(keys) => table(keys),
         Shape::TextOr(keys) => json!({ "anyOf": [{ "type": "string" }, table(keys)] }),
         Shape::Map(values) => json!({ "type": "object", "additionalProperties": shape(*values) }),
+        Shape::List(items) => json!({ "type": "array", "items": shape(*items) }),
         Shape::Reserved => json!({ "not": {} }),
     }
 }

@@ -45,8 +45,8 @@ pub struct Transformation {
     pub files: Option<Files>,
     pub record_mode: Option<Script>,
     pub on_error: OnError,
-    /// Places of source fields.
-    pub semantic_key: Option<Vec<usize>>,
+    /// Source fields, which in a view are known only once it has been checked.
+    pub semantic_key: Option<Vec<Name>>,
     pub description: Option<String>,
     pub canonical: String,
 }
@@ -89,22 +89,12 @@ pub struct Read {
 }
 
 pub(super) fn read(name: &Name, table: &Table, model: &Model, problems: &mut Problems) -> Option<Transformation> {
-    let source = table.name("source").and_then(|source| {
-        problems.note(model.dataset(&source.text).ok_or_else(|| {
-            Diagnostic::new(Code::UnknownName, source.span, format!("there is no source or store `{source}`"))
-                .suggest(&source.text, model.dataset_names())
-        }))
-    });
+    let source = table.name("source").and_then(|source| problems.note(model.named_dataset(&source)));
     let target = problems.note(model.store(&table.name("target")?))?;
     let store = &model.stores[target];
     let groups = groups(name, table, store, model, problems);
-    let (source_name, source_fields) = model.describe(source?);
-    let mut places = |key, fields, owner| {
-        let names = table.names(key)?;
-        Some(names.iter().filter_map(|name| problems.note(find_field(fields, owner, name))).collect::<Vec<_>>())
-    };
-    let (scope, semantic_key) =
-        (places("scope", &store.fields, &store.name), places("semantic_key", source_fields, source_name));
+    let scope = table.names("scope").unwrap_or_default();
+    let scope = scope.iter().filter_map(|name| problems.note(find_field(&store.fields, &store.name, name))).collect();
     let slice = table.members("slice").iter().filter_map(|(name, item)| {
         let Item::Constant(value, span) = item else { return None };
         Some((problems.note(find_field(&store.fields, &store.name, name))?, value.clone(), *span))
@@ -121,9 +111,10 @@ pub(super) fn read(name: &Name, table: &Table, model: &Model, problems: &mut Pro
         mode: match table.word("mode").as_str() {
             "full" => Mode::Full,
             "snapshot" => Mode::Snapshot,
+            "" if matches!(source, Some(Dataset::View(_))) => Mode::Snapshot,
             _ => Mode::Delta,
         },
-        scope: scope.unwrap_or_default(),
+        scope,
         slice: slice.collect(),
         files: table.span("files").map(|_| if table.word("files") == "all" { Files::All } else { Files::Latest }),
         record_mode: table.script("record_mode").cloned(),
@@ -131,7 +122,7 @@ pub(super) fn read(name: &Name, table: &Table, model: &Model, problems: &mut Pro
             "stack" => OnError::Stack { max_errors: table.count("max_errors").unwrap_or(1000) },
             _ => OnError::Fail,
         },
-        semantic_key,
+        semantic_key: table.names("semantic_key"),
         description: table.text("description"),
         canonical: table.canonical(),
     };
@@ -146,7 +137,13 @@ fn check_load(load: &Transformation, table: &Table, target: &Store, problems: &m
             problems.add(Diagnostic::new(Code::BadLoad, span, format!("`{key}` {message}")).help(help));
         }
     };
-    let (is_snapshot, from_store) = (load.mode == Mode::Snapshot, matches!(load.source, Dataset::Store(_)));
+    let (is_snapshot, from_store) = (load.mode == Mode::Snapshot, !matches!(load.source, Dataset::Source(_)));
+    refuse(
+        "mode",
+        load.mode == Mode::Delta && matches!(load.source, Dataset::View(_)),
+        "is \"delta\", but a view does not know what is new in it",
+        "use \"snapshot\", the default from a view, perhaps with a `scope` or a `slice`",
+    );
     refuse(
         "mode",
         load.mode == Mode::Full && target.accumulates(),
@@ -163,15 +160,20 @@ fn check_load(load: &Transformation, table: &Table, target: &Store, problems: &m
     let (message, help) = ("names a field outside the target's key", "a row must stay in one slice or scope for good");
     refuse("scope", load.scope.iter().any(outside_key), message, help);
     refuse("slice", load.slice.iter().any(|(place, ..)| outside_key(place)), message, help);
-    refuse("files", from_store, "chooses among files, but this load reads a store", "remove it");
+    refuse("files", from_store, "chooses among files, but this load reads a store or a view", "remove it");
     refuse(
         "on_error",
         load.on_error != OnError::Fail && (is_snapshot || from_store),
         "can be \"stack\" only for a delta or full load from a source",
-        "a snapshot or a load from a store must be complete, so repair the cause and run it again",
+        "a snapshot, or a load from a store or a view, must be complete, so repair the cause and run it again",
     );
     refuse("max_errors", load.on_error == OnError::Fail, "limits the error stack", "set `on_error = \"stack\"`");
-    refuse("record_mode", from_store, "is for files; a store's change log says itself what changed", "remove it");
+    refuse(
+        "record_mode",
+        matches!(load.source, Dataset::Store(_)),
+        "is for files; a store's change log says itself what changed",
+        "remove it",
+    );
     refuse(
         "record_mode",
         target.kind == Kind::Staging || target.validity.is_some(),

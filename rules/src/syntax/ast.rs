@@ -1,7 +1,7 @@
 //! Formulas and routines as they were written, before names and types are known.
 
 use crate::diagnostic::Span;
-use crate::value::Value;
+use crate::value::{Cell, Type, Value};
 
 /// A name with its place. Letter case never distinguishes two names.
 #[derive(Clone, Debug)]
@@ -27,6 +27,39 @@ impl std::fmt::Display for Name {
 pub struct Formula {
     pub form: Form,
     pub span: Span,
+}
+
+/// The same list of a form's operands, whether they are borrowed for reading or for changing.
+macro_rules! parts {
+    ($form:expr, $($borrow:tt)+) => {
+        match $form {
+            Form::Literal(_) | Form::Field { .. } | Form::Parameter(_) => Vec::new(),
+            Form::Negate(only) | Form::Not(only) | Form::IsNull(only) => vec![$($borrow)+ **only],
+            Form::And(all) | Form::Or(all) | Form::Concatenate(all) | Form::Call(_, all) => Vec::from_iter(all),
+            Form::Arithmetic(first, steps) => [$($borrow)+ **first].into_iter().chain(steps.into_iter().map(|(_, it)| it)).collect(),
+            Form::Compare(left, _, right) | Form::Like(left, right) => vec![$($borrow)+ **left, $($borrow)+ **right],
+            Form::In(first, list) => [$($borrow)+ **first].into_iter().chain(list).collect(),
+            Form::Between(all) => Vec::from_iter($($borrow)+ **all),
+            Form::Case { subject, branches, otherwise } => {
+                let ends = [subject, otherwise].into_iter().flatten().map(|it| $($borrow)+ **it);
+                ends.chain(branches.into_iter().flat_map(|(when, then)| [when, then])).collect()
+            }
+        }
+    };
+}
+
+impl Formula {
+    pub fn null(span: Span) -> Formula {
+        Formula { form: Form::Literal(Value::new(Type::Null, Cell::NULL)), span }
+    }
+
+    pub fn parts(&self) -> Vec<&Formula> {
+        parts!(&self.form, &)
+    }
+
+    pub fn parts_mut(&mut self) -> Vec<&mut Formula> {
+        parts!(&mut self.form, &mut)
+    }
 }
 
 /// A run of one kind of operator is one list, so that a long sum does not make a deep tree.

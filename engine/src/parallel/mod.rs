@@ -1,13 +1,20 @@
 //! Runs a program over the pieces of an input on every thread, and keeps in order what must be in order.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+mod queue;
+mod selected;
+mod turnstile;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rulefold_rules::data::KeyTable;
 use rulefold_rules::machine::{Context, Outcome, Pipeline, Records, Sink, States};
 use rulefold_rules::program::Program;
 use rulefold_rules::value::Cell;
 
+pub(crate) use self::queue::Queue;
+pub(crate) use self::selected::Selected;
+pub(crate) use self::turnstile::Turnstile;
 use crate::error::{Error, Result};
 
 /// A panic in one thread is raised again by the pool, so the others need not fail on its lock too.
@@ -15,46 +22,7 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Lends a value to the holders of the tickets 0, 1, 2 and so on, in that order.
-pub(crate) struct Turnstile<T> {
-    state: Mutex<(usize, T)>,
-    turned: Condvar,
-    last_ticket: AtomicUsize,
-}
-
-impl<T> Turnstile<T> {
-    pub fn new(value: T) -> Turnstile<T> {
-        Turnstile { state: Mutex::new((0, value)), turned: Condvar::new(), last_ticket: AtomicUsize::new(usize::MAX) }
-    }
-
-    /// `None` if an earlier ticket has given up.
-    pub fn pass<R>(&self, ticket: usize, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let is_void = || ticket > self.last_ticket.load(Relaxed);
-        let waited = self.turned.wait_while(locked(&self.state), |(next, _)| *next != ticket && !is_void());
-        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-        if is_void() {
-            return None;
-        }
-        let result = work(&mut state.1);
-        state.0 += 1;
-        self.turned.notify_all();
-        Some(result)
-    }
-
-    /// As `close_after`, for the holder of the ticket while it passes.
-    pub fn last_is(&self, ticket: usize) {
-        self.last_ticket.fetch_min(ticket, Relaxed);
-    }
-
-    /// Sends away every later ticket.
-    pub fn close_after(&self, ticket: usize) {
-        self.last_is(ticket);
-        let _held = locked(&self.state);
-        self.turned.notify_all();
-    }
-}
-
-/// The records of one piece of an input.
+/// The records of one piece of an input, or some of them.
 pub(crate) trait Package: Records {
     /// Which of the input's files the records are from.
     fn file_number(&self) -> usize {
@@ -64,6 +32,11 @@ pub(crate) trait Package: Records {
     /// A problem of a record, after the record's place.
     fn blame(&self, record: usize, problem: &str) -> String {
         format!("{}, line {}: {problem}", self.file().unwrap_or_default(), self.line(record).unwrap_or_default())
+    }
+
+    /// Whether no more packages of its piece follow.
+    fn is_last(&self) -> bool {
+        true
     }
 
     /// Every field of a record as it was written, if it was.
@@ -113,6 +86,7 @@ pub(crate) struct Scan<'a> {
 struct Shards<'a> {
     tables: &'a [Turnstile<KeyTable>],
     piece: usize,
+    is_last: bool,
 }
 
 impl States for Shards<'_> {
@@ -121,17 +95,19 @@ impl States for Shards<'_> {
     }
 
     fn visit(&self, shard: usize, work: &mut dyn FnMut(&mut KeyTable)) {
-        self.tables[shard].pass(self.piece, work);
+        self.tables[shard].pass_part(self.piece, self.is_last, work);
     }
 }
 
-/// Calls a function unless it is defused, so that no thread waits for ever for one that has failed or panicked.
-struct Fuse<F: Fn()>(Option<F>);
+/// For a program without `state`.
+pub(crate) struct NoStates;
 
-impl<F: Fn()> Drop for Fuse<F> {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|close| close());
+impl States for NoStates {
+    fn shards(&self) -> usize {
+        0
     }
+
+    fn visit(&self, _: usize, _: &mut dyn FnMut(&mut KeyTable)) {}
 }
 
 impl Scan<'_> {
@@ -142,40 +118,29 @@ impl Scan<'_> {
         let shards = if program.states.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
         let table = || KeyTable::new(program.state_key.len(), vec![Cell::UNSET; program.states.len()]);
         let tables: Vec<_> = (0..shards).map(|_| Turnstile::new(table())).collect();
-        let (next, last, errors) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX), Mutex::new(Vec::new()));
-        let close_after = |piece: usize| {
-            last.fetch_min(piece, Relaxed);
+        let closing = &|piece: usize| {
             self.input.close_after(piece);
             tables.iter().for_each(|table| table.close_after(piece));
             (self.closing)(piece);
         };
-        let work = || {
+        let queue = Queue::new(weights.len(), self.cancelled, closing);
+        queue.run(|| {
             let (mut worker, mut open) = (worker(), self.input.opener());
             let mut pipeline = Pipeline::new(program, self.context, self.package_size);
-            loop {
-                let piece = next.fetch_add(1, Relaxed);
-                if piece >= weights.len() || piece > last.load(Relaxed) {
-                    return worker;
-                }
-                let (mut fuse, mut goes_on) = (Fuse(Some(|| close_after(piece))), false);
-                let states = Shards { tables: &tables, piece };
-                let read = Error::unless_cancelled(self.cancelled).and_then(|()| {
-                    open(piece, &mut |package| {
-                        goes_on =
-                            worker.take(piece, package, &mut |records, sink| pipeline.run(records, &states, sink))?;
-                        Ok(())
-                    })
+            queue.drain(&mut |piece| {
+                let mut goes_on = None;
+                let read = open(piece, &mut |package| {
+                    Error::unless_cancelled(self.cancelled)?;
+                    let states = Shards { tables: &tables, piece, is_last: package.is_last() };
+                    goes_on =
+                        Some(worker.take(piece, package, &mut |records, sink| pipeline.run(records, &states, sink))?);
+                    // Only an error stops the rest of a piece from being made.
+                    if goes_on == Some(true) { Ok(()) } else { Err(Error::failed("no more is wanted")) }
                 });
-                locked(&errors).extend(read.err().map(|error| (piece, error)));
-                if goes_on {
-                    fuse.0 = None;
-                }
                 (self.progress)(weights[piece] as f64 / total);
-            }
-        };
-        let workers = if weights.len() > 1 { rayon::broadcast(|_| work()) } else { vec![work()] };
-        let first =
-            locked(&errors).drain(..).filter(|(piece, _)| *piece <= last.load(Relaxed)).min_by_key(|(piece, _)| *piece);
-        first.map_or(Ok(workers), |(_, error)| Err(error))
+                if goes_on == Some(false) { Ok(false) } else { read.map(|()| goes_on.is_some()) }
+            });
+            worker
+        })
     }
 }
