@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-use crate::commands::{check, completions, errors, eval, explain, functions, init, rollback, run, show, test, vacuum};
+use crate::commands::{
+    check, completions, errors, eval, explain, export, functions, infer, init, rollback, run, show, test, vacuum,
+};
 
 /// Loads files through rule groups into Delta Lake stores, as SAP BW's transformations do.
 #[derive(Parser)]
@@ -23,15 +25,21 @@ pub enum Command {
     /// Write a small project, with data and a scenario, that runs as it is
     #[command(after_help = "Example:\n  rulefold init shop")]
     Init(init::Init),
+    /// Print a project that loads this file as it is
+    #[command(after_help = "Example:\n  rulefold infer data/orders.csv > rulefold.toml")]
+    Infer(infer::Infer),
     /// Report every error and warning in the project, without reading any data
     #[command(after_help = "Example:\n  rulefold check --strict")]
     Check(check::Check),
-    /// Run transformations and enrichments in dependency order
+    /// Run transformations, enrichments and publications in dependency order
     #[command(after_help = "Examples:\n  rulefold run\n  rulefold run +load_sales --dry-run")]
     Run(run::Run),
     /// Print a source, a view or a store
     #[command(after_help = "Example:\n  rulefold show sales --where \"month = 202401\" --limit 10")]
     Show(show::Show),
+    /// Write a source, a view or a store to CSV, Parquet, xlsx or JSON Lines
+    #[command(after_help = "Example:\n  rulefold export sales january.xlsx --where \"month = 202401\"")]
+    Export(export::Export),
     /// List every request with its counts
     #[command(after_help = "Example:\n  rulefold requests --format json")]
     Requests,
@@ -71,7 +79,12 @@ impl Command {
     pub fn ends_itself_on_interrupt(&self) -> bool {
         matches!(
             self,
-            Command::Run(_) | Command::Rollback(_) | Command::Errors(_) | Command::Vacuum(_) | Command::Test(_)
+            Command::Run(_)
+                | Command::Export(_)
+                | Command::Rollback(_)
+                | Command::Errors(_)
+                | Command::Vacuum(_)
+                | Command::Test(_)
         )
     }
 }

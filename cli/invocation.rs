@@ -71,6 +71,8 @@ impl Invocation {
             Command::Vacuum(vacuum) => vacuum.execute(self),
             Command::Test(test) => test.execute(self),
             Command::Explain(explain) => explain.execute(self),
+            Command::Export(export) => export.execute(self),
+            Command::Infer(infer) => infer.execute(self),
             Command::Eval(eval) => eval.execute(self),
             Command::Functions(functions) => functions.execute(self),
             Command::Schema => commands::schema::execute(self),

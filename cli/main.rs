@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod console;
+mod export;
 mod invocation;
 mod output;
 mod progress;
@@ -21,6 +22,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let Arguments { options, command } = Arguments::parse();
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !rulefold_engine::internal::is_panic_contained() {
+            report(panic)
+        }
+    }));
     let mut invocation = invocation::Invocation::new(options, Console::standard());
     if command.ends_itself_on_interrupt() {
         invocation.catch_interrupts();

@@ -2,15 +2,31 @@
 
 use std::io::{self, Write};
 
+use rulefold_rules::data::Batch;
+use rulefold_rules::value::{Type, print};
 use unicode_width::UnicodeWidthStr;
 
 use crate::arguments::Format;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Text,
-    Number,
-    Boolean,
+pub enum Syntax {
+    Table,
+    /// With `guards`, text that a spreadsheet would run gets an apostrophe before it.
+    Csv {
+        guards: bool,
+    },
+    Json,
+    JsonLines,
+}
+
+impl From<Format> for Syntax {
+    fn from(format: Format) -> Syntax {
+        match format {
+            Format::Table => Syntax::Table,
+            Format::Csv => Syntax::Csv { guards: false },
+            Format::Json => Syntax::Json,
+        }
+    }
 }
 
 /// A table takes its widths from so many rows, so that it need not hold them all.
@@ -23,23 +39,47 @@ enum Style<'a> {
 }
 
 pub struct Rows<'a> {
-    columns: Vec<(String, Kind)>,
+    columns: Vec<(String, Type)>,
+    syntax: Syntax,
     style: Style<'a>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(out: &'a mut (dyn Write + Send), format: Format, columns: Vec<(String, Kind)>) -> io::Result<Rows<'a>> {
-        let names: Vec<String> = columns.iter().map(|(name, _)| name.clone()).collect();
-        let style = match format {
-            Format::Csv => Style::Csv(Box::new(csv::Writer::from_writer(out))),
-            Format::Json => Style::Json { out, is_empty: true },
-            Format::Table => Style::Table { out, waiting: Vec::new(), widths: Vec::new() },
+    pub fn typed(out: &'a mut (dyn Write + Send), syntax: Syntax, columns: &[(String, Type)]) -> io::Result<Rows<'a>> {
+        let style = match syntax {
+            Syntax::Csv { .. } => Style::Csv(Box::new(csv::Writer::from_writer(out))),
+            Syntax::Json | Syntax::JsonLines => Style::Json { out, is_empty: true },
+            Syntax::Table => Style::Table { out, waiting: Vec::new(), widths: Vec::new() },
         };
-        let mut rows = Rows { columns, style };
-        if format != Format::Json {
+        let mut rows = Rows { columns: columns.to_vec(), syntax, style };
+        if !matches!(rows.style, Style::Json { .. }) {
+            let mut names: Vec<String> = columns.iter().map(|(name, _)| name.clone()).collect();
+            names.iter_mut().for_each(|name| rows.guard(name));
             rows.push(&names)?;
         }
         Ok(rows)
+    }
+
+    fn guard(&self, text: &mut String) {
+        let would_run =
+            |text: &str| text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+        if self.syntax == (Syntax::Csv { guards: true }) && would_run(text) {
+            text.insert(0, '\'');
+        }
+    }
+
+    pub fn push_batch(&mut self, batch: &Batch) -> io::Result<()> {
+        let mut cells = vec![String::new(); self.columns.len()];
+        (0..batch.rows).try_for_each(|row| {
+            for ((text, (_, ty)), cell) in cells.iter_mut().zip(&self.columns).zip(batch.row(row)) {
+                text.clear();
+                print(*ty, cell, &batch.heap, text);
+                if ty.is_text() {
+                    self.guard(text);
+                }
+            }
+            self.push(&cells)
+        })
     }
 
     /// An empty cell is NULL.
@@ -52,17 +92,15 @@ impl<'a> Rows<'a> {
             Style::Json { out, is_empty } => {
                 let text = |text: &str| serde_json::Value::from(text).to_string();
                 // Numbers are written with their own digits, never through a float.
-                let pairs = self.columns.iter().zip(cells).map(|((name, kind), cell)| match kind {
+                let pairs = self.columns.iter().zip(cells).map(|((name, ty), cell)| match ty {
                     _ if cell.is_empty() => format!("{}: null", text(name)),
-                    Kind::Text => format!("{}: {}", text(name), text(cell)),
-                    Kind::Number | Kind::Boolean => format!("{}: {cell}", text(name)),
+                    _ if ty.is_number() || *ty == Type::Boolean => format!("{}: {cell}", text(name)),
+                    _ => format!("{}: {}", text(name), text(cell)),
                 });
-                write!(
-                    out,
-                    "{}\n  {{{}}}",
-                    if std::mem::take(is_empty) { "[" } else { "," },
-                    pairs.collect::<Vec<_>>().join(", ")
-                )
+                match (pairs.collect::<Vec<_>>().join(", "), self.syntax) {
+                    (object, Syntax::JsonLines) => writeln!(out, "{{{object}}}"),
+                    (object, _) => write!(out, "{}\n  {{{object}}}", if std::mem::take(is_empty) { "[" } else { "," }),
+                }
             }
             Style::Table { waiting, .. } => {
                 waiting.push(cells.iter().map(|cell| on_one_line(cell)).collect());
@@ -80,9 +118,9 @@ impl<'a> Rows<'a> {
             waiting.insert(1, widths.iter().map(|&width| "-".repeat(width.min(120))).collect());
         }
         for row in waiting.drain(..) {
-            let cells = row.iter().zip(&*widths).zip(&self.columns).map(|((cell, width), (_, kind))| {
+            let cells = row.iter().zip(&*widths).zip(&self.columns).map(|((cell, width), (_, ty))| {
                 let padding = " ".repeat(width.min(&120).saturating_sub(cell.width()));
-                if *kind == Kind::Number { padding + cell } else { cell.clone() + &padding }
+                if ty.is_number() { padding + cell } else { cell.clone() + &padding }
             });
             writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }
@@ -92,6 +130,7 @@ impl<'a> Rows<'a> {
     pub fn finish(mut self) -> io::Result<()> {
         match &mut self.style {
             Style::Csv(writer) => writer.flush(),
+            Style::Json { .. } if self.syntax == Syntax::JsonLines => Ok(()),
             Style::Json { out, is_empty } => writeln!(out, "{}", if *is_empty { "[]" } else { "\n]" }),
             Style::Table { .. } => self.write_waiting(),
         }
@@ -109,8 +148,8 @@ pub fn print_all(
     let columns = names
         .iter()
         .map(AsRef::as_ref)
-        .map(|name| (name.into(), if numbers.contains(&name) { Kind::Number } else { Kind::Text }));
-    let mut printer = Rows::new(out, format, columns.collect())?;
+        .map(|name| (name.into(), if numbers.contains(&name) { Type::Integer } else { Type::Text }));
+    let mut printer = Rows::typed(out, format.into(), &Vec::from_iter(columns))?;
     rows.into_iter().try_for_each(|row| printer.push(&row))?;
     printer.finish()
 }

@@ -25,7 +25,7 @@ fn case(code: Code) -> String {
             load("start = \"\"\"\nlet note = \"\\u00e4\\t\" & \\\n    name\nif amuont > 0 then skip end\n\"\"\"")
         }
         Code::Limit => rule(&format!("amount = \"{}1\"", "- ".repeat(202))),
-        Code::Unavailable => "[publication.p]\nstore = \"s\"\n".into(),
+
         Code::Syntax => load("start = '''\nif id > 0 then\n  amount = 1\nend'''"),
         Code::WrongType => rule("amount = \"name + 1\""),
         Code::Arguments => rule("name = \"MID(name)\""),

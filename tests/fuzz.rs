@@ -138,15 +138,15 @@ fn the_format_parsers_never_panic() {
 }
 
 #[test]
-fn the_reader_never_panics_and_blocks_never_change_its_answer() {
-    let sandbox = Sandbox::new(
-        "source.s = { path = \"s.csv\", fields = { a = \"text\", b = \"decimal(9,2)\" } }\n\
-         store.t = { kind = \"staging\", fields = { a = \"text\", b = \"decimal(9,2)\" } }\ntransformation.load = { source = \"s\", target = \"t\" }",
-    );
-    let files = ["a,b\n\"x,\"\"y\",1.5\r\n z , \"2\" \n\n\"two\nlines\",(3)\n", "title\rB;a;\r1;3/4\";\r;;\r"]
-        .map(String::from);
-    fuzz(500, |rng| {
-        sandbox.write("s.csv", mutated(rng, &files));
+fn the_readers_never_panic_and_blocks_never_change_their_answer() {
+    let delimited =
+        ["a,b\n\"x,\"\"y\",1.5\r\n z , \"2\" \n\n\"two\nlines\",(3)\n", "sep=;\rtitle\rB;a;\r1;3/4\";\r;;\r"];
+    let json = ["{\"a\": \"x\\u00e4\", \"B\": 1.5}\r\n\n{\"b\": \"2\", \"c\": [{}]}\n", "{\"a\": null, \"b\": -1e2}"];
+    let fixed = ["a  b\nxyz 1.5\r\n\nä  (3)\n", "日本語12\r"];
+    fuzz(900, |rng| {
+        let (format, files) = pick(rng, &[("csv", delimited), ("jsonl", json), ("fixed", fixed)]);
+        let sandbox = Sandbox::new(&format!("{READER}format = \"{format}\""));
+        sandbox.write("s.csv", mutated(rng, &files.map(String::from)));
         let mut dry_run = Run::all();
         dry_run.dry_run = true;
         let [whole, cut] = [Settings::default(), Settings { block_bytes: Some(rng.u64(1..20)), ..tiny_pieces(rng) }]
@@ -158,5 +158,35 @@ fn the_reader_never_panics_and_blocks_never_change_its_answer() {
                 )
             });
         assert_eq!(whole, cut);
+        _ = rulefold_engine::internal::infer(&sandbox.path(""), "s.csv");
+    });
+}
+
+const READER: &str = r#"
+store.t = { kind = "staging", fields = { a = "text", b = "decimal(9,2)" } }
+transformation.load = { source = "s", target = "t" }
+[source.s]
+path = "s.*"
+fields = { a = { type = "text", width = 3 }, b = { type = "decimal(9,2)", width = 4 } }
+"#;
+
+#[test]
+fn a_damaged_binary_file_gives_rows_or_an_error_that_names_it() {
+    let maker = Sandbox::new(&format!("{READER}format = \"csv\""));
+    maker.write("s.csv", format!("a,b\n{}", "x,1.5\n,2\na text longer than a cell,\n".repeat(9)));
+    let files = ["parquet", "xlsx"].map(|ending| {
+        maker.ok(&format!("export s out.{ending}"));
+        (ending, std::fs::read(maker.path(format!("out.{ending}"))).unwrap())
+    });
+    fuzz(400, |rng| {
+        let (ending, mut bytes) = pick(rng, &files);
+        for _ in 0..rng.usize(1..4) {
+            let place = rng.usize(..bytes.len());
+            bytes[place] = if rng.bool() { rng.u8(..) } else { bytes[place] ^ 1 << rng.u8(..8) };
+        }
+        let sandbox = Sandbox::new(&format!("{READER}format = \"{ending}\""));
+        sandbox.write("s.bin", bytes);
+        let read = shown(&sandbox.open(Settings::default()), &Show { name: "s", ..Show::default() });
+        assert!(read.as_ref().err().is_none_or(|error| error.to_string().contains("s.bin")), "{read:?}");
     });
 }

@@ -11,6 +11,17 @@ use rulefold_rules::value::printed;
 
 pub struct Sandbox(tempfile::TempDir);
 
+pub const EVERY_TYPE: &str = "{ id = 'integer', t = 'text', c = 'char(3)', n = 'numc(4)', small = 'decimal(5,2)', wide = 'decimal(38,18)', \
+    f = 'float', b = 'boolean', d = 'date', ts = 'timestamp', y = 'calyear', q = 'calquarter', m = 'calmonth', w = 'calweek' }";
+
+/// As they print, in the order of `id`.
+pub const EXTREME_ROWS: &str = "id,t,c,n,small,wide,f,b,d,ts,y,q,m,w
+-9223372036854775808,\"Größe, \"\"lang\"\"\nund _x0041_ \\ \u{1}\",=1,0007,-999.99,99999999999999999999.999999999999999999,0.30000000000000004,true,0001-01-01,9999-12-31 23:59:59.999999,1000,10001,100001,202053
+0,,,,,,,,,,,,,
+1,004100,日本語,0000,0.00,0.000000000000000000,1.5,false,1900-02-28,2024-03-14 09:30:01,2024,20241,202403,202401
+9223372036854775807,TRUE,-1,9999,0.01,-0.000000000000000001,-12345678901234570000000,false,9999-12-31,1969-12-31 00:00:00,9999,99994,999912,100001
+";
+
 pub struct Ran {
     pub code: Option<i32>,
     pub out: String,

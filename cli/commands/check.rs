@@ -30,6 +30,7 @@ impl Check {
             (model.stores.len(), "store"),
             (model.transformations.len(), "transformation"),
             (model.enrichments.len(), "enrichment"),
+            (model.publications.len(), "publication"),
         ];
         let counts = counts
             .into_iter()

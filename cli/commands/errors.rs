@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use rulefold_engine::internal::StackTable;
 use rulefold_engine::{Error, counted};
+use rulefold_rules::data::Batch;
+use rulefold_rules::value::{Cell, Type};
 
 use super::run::conclude;
-use crate::arguments::Format;
+use crate::export::export;
 use crate::invocation::{Invocation, Outcome, Status};
 use crate::output::print_all;
 
@@ -14,7 +16,7 @@ use crate::output::print_all;
 pub struct Errors {
     /// The transformation
     name: String,
-    /// Write the stack to this CSV file, for editing
+    /// Write the stack to this CSV or xlsx file, for editing
     #[arg(long, value_name = "FILE", group = "action")]
     export: Option<PathBuf>,
     /// Load the stack as a new request, or this edited file in its place
@@ -43,8 +45,7 @@ impl Errors {
         let (stack, format) = (project.error_stack(name)?, invocation.format());
         match &self.export {
             Some(path) => {
-                let count = counted(stack.rows.len() as u64, "record");
-                export(stack, &invocation.writable_path(path)?)?;
+                let count = counted(export_stack(stack, &invocation.writable_path(path)?)?, "record");
                 invocation
                     .say(&format!("wrote {count} to {}; edit them, and load them with `--retry`", path.display()));
             }
@@ -54,18 +55,15 @@ impl Errors {
     }
 }
 
-/// The file appears whole, or not at all.
-fn export(stack: StackTable, path: &Path) -> Result<(), Error> {
-    if path
-        .extension()
-        .is_some_and(|ending| ["xlsx", "parquet", "jsonl"].iter().any(|other| ending.eq_ignore_ascii_case(other)))
-    {
-        return Err(Error::wrong_call("this release exports an error stack only as CSV"));
+/// Every cell is text, as it was written.
+fn export_stack(stack: StackTable, path: &Path) -> Result<u64, Error> {
+    let mut rows = Batch::new(stack.columns.len());
+    for row in &stack.rows {
+        let cells: Vec<Cell> =
+            row.iter().map(|text| if text.is_empty() { Cell::NULL } else { rows.heap.add(text) }).collect();
+        rows.columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
+        rows.rows += 1;
     }
-    let temporary = path.with_added_extension("part");
-    let write = || print_all(&mut std::fs::File::create(&temporary)?, Format::Csv, &stack.columns, &[], stack.rows);
-    write()
-        .and_then(|()| std::fs::rename(&temporary, path))
-        .inspect_err(|_| _ = std::fs::remove_file(&temporary))
-        .map_err(Error::on("write", path))
+    let columns = Vec::from_iter(stack.columns.into_iter().map(|name| (name, Type::Text)));
+    export(path, &columns, false, &|deliver| Ok(_ = deliver(&rows)))
 }

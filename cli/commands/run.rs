@@ -7,7 +7,7 @@ use crate::invocation::{Invocation, Outcome, Status};
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Transformations and enrichments [default: all]. +NAME adds what is upstream, and NAME+ what is downstream
+    /// Transformations, enrichments and publications [default: all]. +NAME adds what is upstream, and NAME+ what is downstream
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Reload each target from the start, through all of its transformations and enrichments

@@ -1,10 +1,10 @@
 //! `rulefold show`
 
-use rulefold_engine::internal;
-use rulefold_rules::value::{Type, print};
+use rulefold_engine::internal::{self, Reading};
+use rulefold_engine::{Error, Project};
 
 use crate::invocation::{Invocation, Outcome, Status};
-use crate::output::{Kind, Rows};
+use crate::output::Rows;
 
 #[derive(clap::Args)]
 pub struct Show {
@@ -28,43 +28,26 @@ pub struct Show {
 }
 
 impl Show {
-    pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
-        let (project, format) = (invocation.project()?, invocation.format());
-        let Show { external, as_of, changes, .. } = *self;
-        let reading = project.show(&internal::Show {
+    pub fn reading<'a>(&self, project: &'a Project) -> Result<Reading<'a>, Error> {
+        let Show { external, as_of, changes, limit, .. } = *self;
+        project.show(&internal::Show {
             name: &self.name,
             filter: self.filter.as_deref(),
             external,
             as_of,
             changes,
-        })?;
-        let columns = reading.columns();
-        let kind = |ty: Type| {
-            if ty.is_number() {
-                Kind::Number
-            } else if ty == Type::Boolean {
-                Kind::Boolean
-            } else {
-                Kind::Text
-            }
-        };
-        let mut rows = Rows::new(
-            &mut invocation.console.out,
-            format,
-            columns.iter().map(|(name, ty)| (name.clone(), kind(*ty))).collect(),
-        )?;
-        let (mut wanted, mut written, mut cells) =
-            (self.limit.unwrap_or(usize::MAX), Ok(()), vec![String::new(); columns.len()]);
+            limit,
+        })
+    }
+
+    pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
+        let (project, format) = (invocation.project()?, invocation.format());
+        let reading = self.reading(&project)?;
+        let (mut rows, mut written) =
+            (Rows::typed(&mut invocation.console.out, format.into(), &reading.columns())?, Ok(()));
         reading.for_each(&mut |batch| {
-            written = (0..batch.rows.min(wanted)).try_for_each(|row| {
-                for ((text, (_, ty)), cell) in cells.iter_mut().zip(&columns).zip(batch.row(row)) {
-                    text.clear();
-                    print(*ty, cell, &batch.heap, text);
-                }
-                rows.push(&cells)
-            });
-            wanted = wanted.saturating_sub(batch.rows);
-            wanted > 0 && written.is_ok()
+            written = rows.push_batch(batch);
+            written.is_ok()
         })?;
         written.and_then(|()| rows.finish())?;
         Ok(Status::Done)

@@ -122,6 +122,21 @@ impl Error {
     }
 }
 
+thread_local!(static IS_CONTAINED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+/// Runs another library's reader, which may panic at a damaged file.
+pub(crate) fn contained<T>(file: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = IS_CONTAINED.replace(true);
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
+    IS_CONTAINED.set(outer);
+    outcome.unwrap_or_else(|_| Err(Error::failed(format!("cannot read {file}: it is damaged"))))
+}
+
+/// Whether a panic on this thread is about to become an error, and so needs no report of its own.
+pub fn is_panic_contained() -> bool {
+    IS_CONTAINED.get()
+}
+
 /// What was checked and its warnings, or its errors.
 pub(crate) fn accepted<T>(checked: Checked<T>) -> Result<(T, Vec<Diagnostic>)> {
     let diagnostics = Diagnostic::all(&checked.diagnostics, &checked.files);

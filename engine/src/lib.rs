@@ -14,7 +14,9 @@
 //! What is documented here keeps working in every later release.
 
 mod api;
+mod database;
 mod error;
+mod infer;
 mod load;
 mod merge;
 mod parallel;
@@ -32,9 +34,13 @@ pub use error::{Diagnostic, Error, ErrorKind, Result};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::{Event, Observer, Settings, SourceOverride};
+    pub use crate::error::is_panic_contained;
+    pub use crate::infer::infer;
     pub use crate::load::{StackTable, Stacked};
     pub use crate::read::{Reading, Show};
-    pub use crate::source::delimited::{Grid, Irregular, Scanner, scan, split_irregular};
+    pub use crate::source::text::{Grid, Irregular, Scanner, scan, split_irregular};
+    pub use crate::source::{SHEET_DIGITS, SHEET_ROWS};
+    pub use crate::store::ParquetWriter;
     pub use crate::warehouse::{Disk, Freed, RealDisk, Step};
 }
 

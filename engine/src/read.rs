@@ -27,6 +27,7 @@ pub struct Show<'a> {
     pub external: bool,
     pub as_of: Option<u64>,
     pub changes: bool,
+    pub limit: Option<usize>,
 }
 
 enum Origin<'a> {
@@ -42,6 +43,7 @@ pub struct Reading<'a> {
     origin: Origin<'a>,
     names: Vec<String>,
     query: Query,
+    limit: usize,
 }
 
 type Deliver<'a> = &'a mut (dyn FnMut(&Batch) -> bool + Send);
@@ -97,6 +99,7 @@ impl Project {
             origin,
             names: fields.values().map(|field| field.name.text.clone()).collect(),
             query,
+            limit: show.limit.unwrap_or(usize::MAX),
         })
     }
 
@@ -200,7 +203,12 @@ impl Reading<'_> {
 
     /// Gives the rows in their order, some at a time, until `deliver` returns false.
     pub fn for_each(&self, deliver: Deliver) -> Result<()> {
-        let project = self.project;
+        let (project, mut wanted) = (self.project, self.limit);
+        let deliver: Deliver = &mut |rows| {
+            let wants_more = if rows.rows > wanted { deliver(&rows.slice(0..wanted)) } else { deliver(rows) };
+            wanted = wanted.saturating_sub(rows.rows);
+            wants_more && wanted > 0
+        };
         project.pool.install(|| match &self.origin {
             Origin::Source(source) => {
                 project.with_source(source, &Vec::from_iter(0..source.fields.len()), false, &mut |input| {

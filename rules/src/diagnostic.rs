@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use regex::{Captures, Regex};
 
 /// Bytes of one of the project's [`Files`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,7 +51,7 @@ codes! {
     Duplicate = "E106",
     UnknownName = "E107",
     Limit = "E108",
-    Unavailable = "E109",
+
     Syntax = "E201",
     WrongType = "E202",
     Arguments = "E203",
@@ -146,7 +148,15 @@ pub struct Files(Vec<(String, String)>);
 
 impl Files {
     pub fn add(&mut self, name: &str, text: &str) -> u32 {
-        self.0.push((name.into(), text.into()));
+        // Messages show lines of these texts, and must not show a password.
+        static PASSWORD: LazyLock<Option<Regex>> =
+            LazyLock::new(|| Regex::new(r#"(://[^:/@\s]*:)([^\s"]+)(@)|(password\s*=\s*)('[^']*'|[^\s"&]+)"#).ok());
+        let hide = |found: &Captures| {
+            let part = |group| found.get(group).map_or("", |it| it.as_str());
+            [part(1), part(4), &"*".repeat(part(2).len() + part(5).len()), part(3)].concat()
+        };
+        let pattern = (text.contains("://") || text.contains("password")).then(|| PASSWORD.as_ref()).flatten();
+        self.0.push((name.into(), pattern.map_or(text.into(), |pattern| pattern.replace_all(text, hide).into())));
         self.0.len() as u32 - 1
     }
 

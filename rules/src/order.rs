@@ -33,6 +33,7 @@ impl Dependencies {
         }
         let needs = model.jobs.values().map(|&job| match job {
             Job::Enrichment(index) => enrichments[index].as_ref().map(|it| it.needs.clone()).unwrap_or_default(),
+            Job::Publication(index) => Needs { streamed: [model.publications[index].store].into(), ..Needs::default() },
             Job::Load(index) => {
                 let mut needs = Needs::default();
                 match model.transformations[index].source {

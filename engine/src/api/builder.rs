@@ -13,8 +13,7 @@ use rulefold_rules::value::{Cell, Heap, Spelling, Type, parse};
 
 use super::{Function, Project, Request};
 use crate::error::{Diagnostic, Error, Result, accepted};
-use crate::source::Finder;
-use crate::source::delimited::encoding;
+use crate::source::{Finder, encoding};
 use crate::warehouse::{Disk, RealDisk, Warehouse};
 
 pub const PROJECT_FILE: &str = "rulefold.toml";

@@ -6,17 +6,18 @@ use std::path::Path;
 use rulefold_rules::data::{LookupTable, Validity};
 use rulefold_rules::definition::Definition;
 use rulefold_rules::machine::Context;
-use rulefold_rules::model::Source;
+use rulefold_rules::model::{Database, Source};
 use rulefold_rules::program::{Given, Lookup, Program};
 use rulefold_rules::value::calendar::{MICROS_PER_DAY, day_of_timestamp};
 use rulefold_rules::value::{self, Type};
 
 use super::{Builder, Column, Event, Report, Request, Run, Settings, SourceOverride, Table, Value};
+use crate::database::read_table;
 use crate::error::{Diagnostic, Error, Result};
 use crate::parallel::Input;
 use crate::read::Show;
-use crate::source::delimited::{Cells, DelimitedInput, Layout, Wanted};
-use crate::source::{Finder, SourceFile};
+use crate::source::text::Wanted;
+use crate::source::{Finder, Opened, SourceFile, Supplier};
 use crate::store::Schema;
 use crate::warehouse::{Freed, Warehouse, Writer};
 
@@ -152,15 +153,23 @@ impl Project {
             .map(|(_, chosen)| chosen)
     }
 
+    /// `None` where files stand in its place. A scenario never reaches outside its folder.
+    pub(crate) fn database<'a>(&self, source: &'a Source) -> Option<&'a Database> {
+        source
+            .database
+            .as_ref()
+            .filter(|it| self.source_override(source).is_none() && self.settings.shadow.is_none() && !it.url.is_empty())
+    }
+
     /// The path or glob of a source, unless a scenario's texts stand in its place.
     pub(crate) fn pattern<'a>(&'a self, source: &'a Source) -> Result<Option<&'a str>> {
         let (own, name) = (source.path.as_ref().map(|path| path.text.as_str()), &source.name);
         match self.source_override(source) {
             Some(SourceOverride::Pattern(pattern)) => Ok(Some(pattern)),
             Some(SourceOverride::Given { beside, .. }) => Ok(own.filter(|_| *beside)),
-            None if own.is_some() || self.settings.shadow.is_some() => Ok(own),
+            None if own.is_some() || self.database(source).is_some() || self.settings.shadow.is_some() => Ok(own),
             None => Err(Error::wrong_call(format!(
-                "the source `{name}` has no `path`; add one, or give `--source {name}=PATH`"
+                "the source `{name}` has no `path` or `url`; add one, or give `--source {name}=PATH`"
             ))),
         }
     }
@@ -169,11 +178,16 @@ impl Project {
     pub(crate) fn with_source(
         &self,
         source: &Source,
-        _fields: &[usize],
+        fields: &[usize],
         needs_files: bool,
         body: &mut dyn FnMut(&dyn Input) -> Result<()>,
     ) -> Result<()> {
-        let files = self.files(source)?;
+        let files = match self.database(source) {
+            Some(database) => {
+                Vec::from_iter(read_table(source, database, None, &self.settings.cancelled)?.map(|(copy, _)| copy))
+            }
+            None => self.files(source)?,
+        };
         if files.is_empty() {
             let nothing = self
                 .pattern(source)?
@@ -183,28 +197,18 @@ impl Project {
             }
             self.tell(Event::Warning(&nothing));
         }
-        let layouts = Layout::read_all(&files, &source.delimited, &Wanted::of_source(source))?;
-        body(&DelimitedInput::new(&layouts, &Cells::new(source), self.settings.block_bytes))?;
+        let opened = Opened::new(source, &files, &Wanted::of_source(source))?;
+        opened.warnings().for_each(|warning| self.tell(Event::Warning(warning)));
+        body(&opened.input(fields, self.settings.block_bytes))?;
         files.iter().try_for_each(SourceFile::check_unchanged)
     }
 
     /// A source's files, in the order in which they are read.
     pub(crate) fn files(&self, source: &Source) -> Result<Vec<SourceFile>> {
         let mut files = self.pattern(source)?.map(|pattern| self.finder.find(pattern)).transpose()?.unwrap_or_default();
-        for file in files.iter().filter(|_| !source.is_declared_delimited) {
-            const OTHERS: [&str; 8] = ["parquet", "xlsx", "xls", "jsonl", "ndjson", "gz", "zst", "zip"];
-            if let Some(ending) =
-                OTHERS.iter().find(|ending| file.path.extension().is_some_and(|it| it.eq_ignore_ascii_case(ending)))
-            {
-                return Err(Error::failed(format!(
-                    "{}: this release reads delimited text, and no .{ending} files",
-                    file.name
-                )));
-            }
-        }
         if let Some(SourceOverride::Given { files: given, .. }) = self.source_override(source) {
             for path in given {
-                files.push(SourceFile { is_given: true, ..self.finder.file(path.clone())? });
+                files.push(SourceFile { supplier: Supplier::Scenario, ..self.finder.file(path.clone())? });
             }
         }
         Ok(files)

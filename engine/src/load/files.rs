@@ -10,7 +10,7 @@ use super::Session;
 use super::work::{Part, Supply};
 use crate::counted;
 use crate::error::{Error, Result};
-use crate::source::{SourceFile, fingerprint, natural_key};
+use crate::source::{SourceFile, Supplier, fingerprint, natural_key};
 use crate::store::{Feed, Schema, Table, TakenFile};
 
 const WAYS_ON: &str = "The ways on: `run --rebuild` reloads the store from the files as they are now; `mode = \"snapshot\"` \
@@ -63,6 +63,9 @@ impl Session<'_> {
         table: &Table,
         is_rebuild: bool,
     ) -> Result<Option<Part>> {
+        if let Some(database) = self.project.database(source) {
+            return self.plan_query(index, source, database, table, is_rebuild);
+        }
         let (load, mut files) =
             (self.transformation(index), self.listed.take().unwrap_or_else(|| self.project.files(source))?);
         let (name, feed) = (&load.name, self.feed(index, table).filter(|_| !is_rebuild));
@@ -160,7 +163,7 @@ impl Session<'_> {
         if let (Some(first), Some(gone)) = (chosen.first(), newest_gone.max_by_key(|name| natural_key(name)))
             && overwrites
             && earlier(first).is_none()
-            && !first.is_given
+            && matches!(first.supplier, Supplier::Disk)
             && natural_key(&first.name) < natural_key(gone)
         {
             self.warn(format!(

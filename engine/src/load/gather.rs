@@ -115,7 +115,7 @@ impl Worker for Gatherer<'_> {
         let mut keys = if self.held.is_empty() { Vec::new() } else { read_keys() };
         let check = &|records: std::ops::Range<usize>, bad: &mut Vec<(u32, String)>| {
             package.check(records.clone(), bad);
-            hold_back(self.held, &keys, piece, records, bad);
+            hold_back(self.held, &keys, (piece, before), records, bad);
         };
         let outcome = run(&Screened { package, check }, &mut |made| match self.totals {
             _ if self.is_lost.load(Relaxed) => {}

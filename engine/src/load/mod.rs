@@ -1,5 +1,6 @@
 //! Runs transformations: decides what each must read, takes that through its rules, and posts it as one request.
 
+mod databases;
 mod deltas;
 mod enrichments;
 mod files;
@@ -70,7 +71,7 @@ pub(crate) fn run(project: &Project, run: &Run) -> Result<Report> {
         if let Some(failed) = cause {
             let [name, failed] = [job, failed].map(|job| model.job_name(model.jobs[job]));
             session.warn(format!("`{name}` was not run, because it depends on `{failed}`, which failed"));
-        } else if !session.run(&jobs, rebuilt.is_some(), run.retry)? {
+        } else if !session.run(&jobs, rebuilt.is_some(), run)? {
             cause = Some(jobs[0]);
         }
         stopped.extend(cause.into_iter().flat_map(|cause| jobs.iter().map(move |&job| (job, cause))));
@@ -102,7 +103,7 @@ impl Project {
         model
             .jobs
             .get_index_of(&name.to_lowercase())
-            .ok_or_else(|| Error::unknown("transformation or enrichment", name, known))
+            .ok_or_else(|| Error::unknown("transformation, enrichment or publication", name, known))
     }
 
     pub(crate) fn transformation(&self, name: &str) -> Result<usize> {
@@ -161,21 +162,29 @@ impl<'a> Session<'a> {
     }
 
     /// Runs one job, or rebuilds the target of several. False if a request failed.
-    fn run(&mut self, jobs: &[usize], rebuilds: bool, retries: bool) -> Result<bool> {
+    fn run(&mut self, jobs: &[usize], rebuilds: bool, run: &Run) -> Result<bool> {
         let (before, first) = (self.report.requests.len(), self.model.jobs[jobs[0]]);
         let has_failed =
             |session: &Session| session.report.requests[before..].iter().any(|it| it.status == Status::Failed);
-        if let (Job::Load(index), true) = (first, retries && !rebuilds) {
+        if let (Job::Load(index), true) = (first, run.retry && !rebuilds) {
             self.request(jobs, |session, table| session.plan_retry(index, table, None))?;
         }
         if has_failed(self) {
             return Ok(false);
         }
-        let table = self.request(jobs, |session, table| match first {
-            _ if rebuilds => session.plan_rebuild(jobs, table),
-            Job::Load(index) => session.plan(index, table),
-            Job::Enrichment(index) => Ok(Some(session.plan_enrichment(index))),
-        })?;
+        let table = match first {
+            _ if rebuilds => self.request(jobs, |session, table| session.plan_rebuild(jobs, table))?,
+            Job::Load(index) => self.request(jobs, |session, table| session.plan(index, table))?,
+            Job::Enrichment(index) => self.request(jobs, |session, _| Ok(Some(session.plan_enrichment(index))))?,
+            Job::Publication(_) if self.project.settings.shadow.is_some() => {
+                self.warn(format!(
+                    "`{}` is not run, because a scenario changes nothing outside its folder",
+                    self.model.job_name(first)
+                ));
+                return Ok(true);
+            }
+            Job::Publication(index) => self.publish(index, run).map(|()| None)?,
+        };
         if self.report.requests.len() == before {
             self.project.tell(Event::Note(&format!("{}: nothing new", self.model.job_name(first))));
         }

@@ -15,8 +15,8 @@ use crate::counted;
 use crate::error::{Error, Result};
 use crate::merge::{Contribution, Shape};
 use crate::parallel::Input;
-use crate::source::RowsInput;
-use crate::source::delimited::{Cells, DelimitedInput, Layout, Wanted};
+use crate::source::text::Wanted;
+use crate::source::{Opened, RowsInput};
 use crate::store::{Draft, StackFile, Table, TakenFile};
 use crate::warehouse::Record;
 
@@ -27,6 +27,7 @@ struct FromSource {
     /// What stays of the error stack from before.
     stack: Vec<Stacked>,
     loaded: Vec<(String, TakenFile)>,
+    warnings: Vec<String>,
 }
 
 impl Session<'_> {
@@ -53,7 +54,7 @@ impl Session<'_> {
         let contribution = Contribution { part: place, count: part.count, keeps_records, keeps_files };
         let gathering = Gathering { project, plan, context: &context, shape, contribution, tolerated, stack: None };
         let mut update = part.update.clone();
-        let FromSource { mut gathered, mut stack, loaded } = match load.source {
+        let FromSource { mut gathered, mut stack, loaded, warnings } = match load.source {
             Dataset::Source(source) => self.read_source(work, place, &self.model.sources[source], table, gathering)?,
             Dataset::Store(store) => {
                 FromSource { gathered: self.read_store(&part.supply, store, gathering)?, ..FromSource::default() }
@@ -74,7 +75,7 @@ impl Session<'_> {
         if !work.is_rebuild {
             self.refuse_copies(part.load, table, &loaded)?;
         }
-        record.messages.extend(self.copy_warnings(part.load, &loaded));
+        record.messages.extend(warnings.into_iter().chain(self.copy_warnings(part.load, &loaded)));
         record.messages.extend(gathered.notes(plan).into_iter().filter(|_| part.count >= 0));
         if let Some(first) = gathered.rejections.first() {
             record.messages.push(format!(
@@ -134,14 +135,17 @@ impl Session<'_> {
     ) -> Result<FromSource> {
         let (part, project, began) = (&work.parts[place], self.project, crate::now_micros());
         let (load, feed) = (self.transformation(part.load), self.feed(part.load, table).filter(|_| !work.is_rebuild));
-        let (cells, names): (_, Vec<String>) = (Cells::new(source), source.fields.keys().cloned().collect());
-        let (files, mut stack) = match &part.supply {
-            Supply::Files(files) if load.mode != Mode::Snapshot => (&files[..], Stacked::read_all(table, feed)?),
-            Supply::Files(files) => (&files[..], Vec::new()),
-            _ => (&[][..], Vec::new()),
+        let (files, is_whole) = match &part.supply {
+            Supply::Files(files) => (&files[..], true),
+            Supply::Query { copy, is_whole } => (std::slice::from_ref(copy), *is_whole),
+            _ => (&[][..], true),
         };
+        let mut stack =
+            if files.is_empty() || load.mode == Mode::Snapshot { Vec::new() } else { Stacked::read_all(table, feed)? };
+        let opened = Opened::new(source, files, &Wanted::of_source(source))?;
+        let (cells, names): (_, Vec<String>) = (&opened.cells, source.fields.keys().cloned().collect());
         // A file that is loaded again in its place brings its bad records again, or their repair.
-        let reloaded: HashSet<&str> = files.iter().map(|file| file.name.as_str()).collect();
+        let reloaded: HashSet<&str> = files.iter().filter(|_| is_whole).map(|file| file.name.as_str()).collect();
         stack.retain(|stacked| {
             self.model.stores[load.target].accumulates() || !reloaded.contains(stacked.file.as_str())
         });
@@ -156,7 +160,7 @@ impl Session<'_> {
         let mut held = Held::new();
         if let Some(context) = key_context.as_ref().filter(|_| keeps_order) {
             let (input, mut pipeline) =
-                (StackInput::new(&stack, &cells, &names), Pipeline::new(&keys.program, context, usize::MAX));
+                (StackInput::new(&stack, cells, &names), Pipeline::new(&keys.program, context, usize::MAX));
             for (piece, records) in input.pieces.iter().enumerate() {
                 input.opener()(piece, &mut |package| {
                     semantic_keys(&mut pipeline, keys, package)
@@ -167,12 +171,17 @@ impl Session<'_> {
                 })?;
             }
         }
-        let layouts = Layout::read_all(files, &source.delimited, &Wanted::of_source(source))?;
+        // A stacked record keeps all its fields.
+        let fields = if has_stack {
+            Vec::from_iter(0..names.len())
+        } else {
+            gathering.plan.program.inputs.iter().map(|input| input.field).collect()
+        };
         // Records that follow a rejected one must wait behind it, and only a second pass knows which those are.
         loop {
-            let input = DelimitedInput::new(&layouts, &cells, project.settings.block_bytes);
+            let input = opened.input(&fields, project.settings.block_bytes);
             let gathered = match &part.supply {
-                Supply::Retry(records) => gathering.run(&StackInput::new(records, &cells, &names), &held)?,
+                Supply::Retry(records) => gathering.run(&StackInput::new(records, cells, &names), &held)?,
                 _ => gathering.run(&input, &held)?,
             };
             let (is_lost, mut holds_more) =
@@ -183,7 +192,11 @@ impl Session<'_> {
                 }
             }
             if !holds_more {
-                let fingerprints = if is_lost { Vec::new() } else { input.fingerprints()? };
+                let fingerprints = if is_lost || !matches!(part.supply, Supply::Files(_)) {
+                    Vec::new()
+                } else {
+                    input.fingerprints()?
+                };
                 let loaded = files.iter().zip(fingerprints).enumerate().map(|(number, (file, fingerprint))| {
                     let (records, earlier) = (
                         gathered.records.get(&number).copied().unwrap_or(0),
@@ -191,7 +204,15 @@ impl Session<'_> {
                     );
                     (file.name.clone(), taken(file, fingerprint, records, earlier, began))
                 });
-                return Ok(FromSource { loaded: loaded.collect(), gathered, stack });
+                let (loaded, warnings) =
+                    (loaded.collect(), opened.warnings().map(|warning| format!("warning: {warning}")).collect());
+                if source.database.as_ref().is_some_and(|database| database.overlap.is_some()) {
+                    // An overlap brings the same bad rows again.
+                    let again: HashSet<_> =
+                        gathered.rejections.iter().filter_map(|it| Some(&it.stacked.as_ref()?.0.values)).collect();
+                    stack.retain(|stacked| !again.contains(&stacked.values));
+                }
+                return Ok(FromSource { loaded, gathered, stack, warnings });
             }
         }
     }

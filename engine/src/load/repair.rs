@@ -9,7 +9,8 @@ use super::{Session, Stacked};
 use crate::api::{Project, Report};
 use crate::error::{Error, Result};
 use crate::parallel::Input;
-use crate::source::delimited::{Cells, DelimitedInput, Layout, Wanted};
+use crate::source::Opened;
+use crate::source::text::Wanted;
 use crate::store::{Commit, Draft, Feed, FeedUpdate, Note, Table};
 
 /// An error stack as text.
@@ -108,27 +109,33 @@ impl Project {
             .collect();
         let settings = Delimited {
             delimiter: None,
-            header: true,
+            header: None,
             skip_lines: 0,
             skip_footer: 0,
             encoding: None,
             ..source.delimited.clone()
         };
-        let (layouts, cells, mut records) =
-            (Layout::read_all(&self.finder.find(path)?, &settings, &wanted)?, Cells::new(source), Vec::new());
+        let (exported, files) =
+            (Source { format: None, sheet: None, delimited: settings, ..source.clone() }, self.finder.find(path)?);
+        let (opened, mut records) = (Opened::new(&exported, &files, &wanted)?, Vec::new());
         let own_files = self.files(source).unwrap_or_default();
-        if let Some(own) = own_files.iter().find(|own| layouts.iter().any(|layout| layout.file.name == own.name)) {
+        if let Some(own) = own_files.iter().find(|own| files.iter().any(|file| file.name == own.name)) {
             let (file, source) = (&own.name, &source.name);
             return Err(Error::wrong_call(format!(
                 "{file} is among the files of `{source}`, so a run would load it again; move it"
             )));
         }
-        let input = DelimitedInput::new(&layouts, &cells, None);
+        let input = opened.input(&Vec::from_iter(0..wanted.len()), None);
         let mut open = input.opener();
         for piece in 0..input.weights().len() {
             open(piece, &mut |package| {
                 let mut malformed = Vec::new();
                 package.check(0..package.count(), &mut malformed);
+                malformed.extend(
+                    (0..)
+                        .zip(0..package.count())
+                        .filter_map(|(row, record)| Some((row, package.fault(record)?.to_string()))),
+                );
                 if let Some((record, problem)) = malformed.first() {
                     return Err(Error::failed(package.blame(*record as usize, problem)));
                 }

@@ -70,13 +70,18 @@ impl Session<'_> {
             }
             Ok(())
         });
+        if let (Err(error), true) = (&outcome, table.as_ref().is_ok_and(|table| table.state.entries > entries)) {
+            return Err(Error::failed(format!(
+                "{error}\nrequest {} is posted, but may not survive a power failure",
+                record.request
+            )));
+        }
+        self.conclude(record, outcome, began).map(|()| table.ok())
+    }
+
+    /// Records a request's outcome. The error is one that ends the run.
+    pub(super) fn conclude(&mut self, mut record: Record, outcome: Result<()>, began: Instant) -> Result<()> {
         if let Err(error) = &outcome {
-            if table.as_ref().is_ok_and(|table| table.state.entries > entries) {
-                return Err(Error::failed(format!(
-                    "{error}\nrequest {} is posted, but may not survive a power failure",
-                    record.request
-                )));
-            }
             let messages = error.to_string().lines().map(String::from).collect();
             record = Record { status: Record::FAILED.into(), inserted: 0, updated: 0, deleted: 0, messages, ..record };
         }
@@ -86,7 +91,7 @@ impl Session<'_> {
         self.project.tell(Event::Ended(&request));
         self.report.requests.push(request);
         journalled?;
-        outcome.err().filter(|error| error.kind() != ErrorKind::Failed).map_or(Ok(table.ok()), Err)
+        outcome.or_else(|error| if error.kind() == ErrorKind::Failed { Ok(()) } else { Err(error) })
     }
 
     /// Does the work and commits it, unless it proves not to be exact. Then it gives the reason.

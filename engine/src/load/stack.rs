@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::gather::Place;
 use crate::error::{Error, Result};
 use crate::parallel::{Input, NoStates, Opener, Package};
-use crate::source::delimited::Cells;
+use crate::source::text::Cells;
 use crate::store::{Feed, Table};
 
 /// A record on an error stack.
@@ -39,7 +39,8 @@ impl Stacked {
             line: package.line(record).unwrap_or(0),
             error: rejection.message.clone(),
             values: names.iter().cloned().zip(package.written(record)).collect(),
-            is_malformed: !problems.is_empty(),
+            is_malformed: !problems.is_empty()
+                || package.fault(record).is_some_and(|why| rejection.message.ends_with(why)),
         }
     }
 
@@ -123,13 +124,15 @@ impl Package for Screened<'_> {
 pub(super) fn hold_back(
     held: &Held,
     keys: &[Option<String>],
-    piece: usize,
+    (piece, before): Place,
     records: Range<usize>,
     bad: &mut Vec<(u32, String)>,
 ) {
     for (row, record) in (0..).zip(records).take_while(|_| !keys.is_empty()) {
-        if let Some((_, behind)) =
-            keys[record].as_ref().and_then(|key| held.get(key)).filter(|(after, _)| *after < Some((piece, record)))
+        if let Some((_, behind)) = keys[record]
+            .as_ref()
+            .and_then(|key| held.get(key))
+            .filter(|(after, _)| *after < Some((piece, before + record)))
         {
             bad.push((row, format!("held back behind {behind}, which has the same semantic key")));
         }

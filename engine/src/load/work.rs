@@ -13,6 +13,11 @@ use crate::store::{Feed, FeedUpdate, Schema, Table, TakenFile};
 
 pub(super) enum Supply {
     Files(Vec<SourceFile>),
+    /// A copy of rows from a database: all of them, or those past its cursor.
+    Query {
+        copy: SourceFile,
+        is_whole: bool,
+    },
     /// All rows of a store.
     Store(Box<Table>),
     /// Rows of the source store that have come or gone.
@@ -75,6 +80,7 @@ impl Session<'_> {
                     work.enrichments.push(index);
                     continue;
                 }
+                Job::Publication(_) => continue,
             };
             work.parts.extend(match self.transformation(index).source {
                 Dataset::Source(source) => self.plan_files(index, &self.model.sources[source], table, true)?,

@@ -39,6 +39,11 @@ pub(crate) trait Package: Records {
         true
     }
 
+    /// Why a cell of the record has no value, where its text only stands for that, as `#N/A` does.
+    fn fault(&self, _record: usize) -> Option<&str> {
+        None
+    }
+
     /// Every field of a record as it was written, if it was.
     fn written(&self, _record: usize) -> Vec<String> {
         Vec::new()

@@ -2,7 +2,11 @@
 
 use std::fs::Metadata;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
+
+use rulefold_rules::model::Format;
+use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 
@@ -37,11 +41,62 @@ pub(crate) struct SourceFile {
     pub name: String,
     pub path: PathBuf,
     pub stamp: Stamp,
-    /// Text from a scenario, which is UTF-8 and delimited whatever the source says of its files.
-    pub is_given: bool,
+    pub supplier: Supplier,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Supplier {
+    Disk,
+    /// Its text is UTF-8 and delimited, whatever the source says of its files.
+    Scenario,
+    /// The file is a copy of some rows, which lasts as long as this.
+    Database(#[allow(dead_code)] Arc<TempPath>),
 }
 
 impl SourceFile {
+    pub fn of_database(name: &str, copy: TempPath) -> Result<SourceFile> {
+        let stamp = Stamp::of(&copy.metadata().map_err(Error::on("read", &copy))?);
+        Ok(SourceFile {
+            name: name.into(),
+            path: copy.to_path_buf(),
+            stamp,
+            supplier: Supplier::Database(Arc::new(copy)),
+        })
+    }
+
+    /// The ending that tells the format, in lower case, and that of its compression.
+    pub fn endings(&self) -> (String, Option<&'static str>) {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let mut endings = name.split('.').skip(1).collect::<Vec<_>>();
+        let compression =
+            ["gz", "zst"].into_iter().find(|it| endings.last() == Some(it) && matches!(self.supplier, Supplier::Disk));
+        endings.truncate(endings.len() - usize::from(compression.is_some()));
+        (endings.pop().unwrap_or_default().into(), compression)
+    }
+
+    pub fn format(&self, declared: Option<Format>) -> Result<Format> {
+        let ((ending, compression), name) = (self.endings(), &self.name);
+        let format = match (&self.supplier, declared, ending.as_str()) {
+            (Supplier::Scenario, ..) => Format::Csv,
+            // A copy's texts are exact, as those of JSON are.
+            (Supplier::Database(_), ..) | (_, None, "ndjson") => Format::Jsonl,
+            (_, Some(declared), _) => declared,
+            (.., "xlsm") => Format::Xlsx,
+            (.., "xls" | "xlsb" | "ods" | "zip" | "7z" | "bz2" | "xz") => {
+                return Err(Error::failed(format!(
+                    "{name}: rulefold reads no .{ending} files; save it as .xlsx or as text, or name its `format`"
+                )));
+            }
+            _ => Format::named(&ending).unwrap_or(Format::Csv),
+        };
+        match format {
+            Format::Parquet | Format::Xlsx if compression.is_some() => {
+                Err(Error::failed(format!("{name}: only text can be read compressed; unpack it")))
+            }
+            _ => Ok(format),
+        }
+    }
+
     pub fn check_unchanged(&self) -> Result<()> {
         if Stamp::of(&self.path.metadata().map_err(Error::on("read", &self.path))?) == self.stamp {
             return Ok(());
@@ -108,7 +163,7 @@ impl Finder {
                 match entry.metadata() {
                     Ok(metadata) if metadata.is_file() => {
                         let name = [&prefix[..prefix.len() - 1], &own_name].concat();
-                        files.push(SourceFile { name, path, stamp: Stamp::of(&metadata), is_given: false });
+                        files.push(SourceFile { name, path, stamp: Stamp::of(&metadata), supplier: Supplier::Disk });
                     }
                     _ if path.is_dir() => {}
                     _ => files.push(self.file(path)?),
@@ -126,7 +181,7 @@ impl Finder {
                 "{name} is not a regular file; for a folder's files write `{name}/*.csv`"
             )));
         }
-        Ok(SourceFile { name, path, stamp: Stamp::of(&metadata), is_given: false })
+        Ok(SourceFile { name, path, stamp: Stamp::of(&metadata), supplier: Supplier::Disk })
     }
 
     /// The same for every spelling of a path, and wherever the project is moved together with its data.

@@ -1,5 +1,7 @@
 //! A store's change log, and what a stretch of it comes to.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 use rulefold_rules::data::Batch;
 use rulefold_rules::value::{Cell, Heap};
@@ -66,6 +68,37 @@ impl Table {
         self.read(file, schema, &|_| true, Extra::Change, &mut rows)?;
         Change::translate(&mut rows.columns[schema.fields.len()], &mut rows.heap, false);
         Ok(rows)
+    }
+
+    /// What every commit from this version on has changed, rollbacks too. `None` if reading all rows would be quicker, or
+    /// if the definition has changed on the way.
+    pub fn changes_since(&self, version: u64, schema: &Schema) -> Result<Option<Batch>> {
+        let mut known: HashMap<String, DataFile> =
+            self.at(version)?.state.files.into_iter().map(|it| (it.path.clone(), it)).collect();
+        let mut files = Vec::new();
+        for version in version..self.state.entries {
+            let entry = self.entry(version)?;
+            if entry.note.restarts || (entry.metadata.is_some() && version > 0) {
+                return Ok(None);
+            }
+            let (removed, has_changes) =
+                (Vec::from_iter(entry.removed.iter().filter_map(|path| known.remove(path))), !entry.changes.is_empty());
+            known.extend(entry.added.iter().map(|file| (file.path.clone(), file.clone())));
+            files.extend(if has_changes { entry.changes } else { entry.added }.into_iter().map(|file| (file, false)));
+            files.extend(removed.into_iter().filter(|_| !has_changes).map(|file| (file, true)));
+        }
+        if files.iter().map(|(file, _)| file.rows()).sum::<usize>() > (self.rows() / 2).max(1 << 20) {
+            return Ok(None);
+        }
+        let parts = files.par_iter().map(|(file, is_removed)| {
+            let mut rows = self.read_changes(file, schema)?;
+            rows.columns[schema.fields.len()]
+                .iter_mut()
+                .filter(|_| *is_removed)
+                .for_each(|kind| *kind = Change::Delete.cell());
+            Ok(rows)
+        });
+        Ok(Some(Batch::joined(schema.fields.len() + 1, parts.collect::<Result<_>>()?)))
     }
 
     /// Everything that these requests changed, in order.

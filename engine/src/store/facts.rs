@@ -44,6 +44,9 @@ pub(crate) struct Feed {
     pub position: Option<Position>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<StackFile>,
+    /// For a load from a database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Cursor>,
     /// For a load from a view and an enrichment: the tables whose rows it read, each with its last request's version.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stores: BTreeMap<String, u64>,
@@ -69,6 +72,15 @@ pub(crate) struct Position {
     pub table: Option<String>,
     pub version: Option<u64>,
     pub basis: Basis,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    pub column: String,
+    /// The highest value that has been taken, as the server prints it.
+    pub value: String,
+    /// A hash of the rows that the next load reads again, by which it knows whether any of them is new.
+    pub overlap: Option<String>,
 }
 
 /// What a load's results depend on besides its source's rows: a description of each thing, and its state.
@@ -125,7 +137,7 @@ impl Facts {
             let Some(FeedUpdate { mut feed, extends }) = update else { continue };
             if let Some(mut earlier) = earlier.filter(|_| extends) {
                 earlier.files.extend(feed.files);
-                feed.files = earlier.files;
+                (feed.files, feed.cursor) = (earlier.files, feed.cursor.or(earlier.cursor));
             }
             self.feeds.insert(name, feed);
         }

@@ -12,9 +12,10 @@ mod table;
 
 pub(crate) use changes::{Change, net};
 pub(crate) use commit::{CHANGE_DATA, Commit, Draft};
-pub(crate) use facts::{Basis, Feed, FeedUpdate, Note, Position, Posted, StackFile, TakenFile};
+pub(crate) use facts::{Basis, Cursor, Feed, FeedUpdate, Note, Position, Posted, StackFile, TakenFile};
 pub(crate) use log::DataFile;
 pub(crate) use parquet::Extra;
+pub use parquet::ParquetWriter;
 pub(crate) use schema::{Column, Schema};
 pub(crate) use table::{LOG, OWN, Table};
 

@@ -1,6 +1,8 @@
 //! Rows to Parquet and back.
 
 use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -15,7 +17,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::Aggregation;
-use rulefold_rules::value::{Cell, Conversion, Heap, Type};
+use rulefold_rules::value::{Cell, Conversion, Heap, Type, decimal};
 
 use super::{Change, Schema};
 
@@ -47,30 +49,26 @@ impl Extra {
 /// A JSON list of the columns' rulefold types, so that a file stays readable after its store's types were widened.
 const TYPES_KEY: &str = "rulefold.types";
 
-type Failure = Box<dyn std::error::Error>;
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) fn checksum(bytes: &[u8]) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
 }
 
-pub(super) fn write(
-    rows: &Batch,
-    range: std::ops::Range<usize>,
-    schema: &Schema,
-    extra: Extra,
-) -> Result<Vec<u8>, Failure> {
-    // Short enough that the arrays stay in the cache, and that their texts cannot pass Arrow's 2 GiB.
-    let step = if rows.heap.len() < 1 << 26 { 1 << 13 } else { 64 };
+pub(super) fn write(rows: &Batch, range: Range<usize>, schema: &Schema, extra: Extra) -> Result<Vec<u8>, Failure> {
     let fields = schema.fields.iter().map(|field| (field.name.as_str(), field.ty));
-    let columns: Vec<(&str, Type)> =
-        fields.chain(extra.columns().into_iter().map(|(name, ty, _)| (name, ty))).collect();
+    let columns = Vec::from_iter(
+        fields
+            .chain(extra.columns().into_iter().map(|(name, ty, _)| (name, ty)))
+            .map(|(name, ty)| (name.to_string(), ty)),
+    );
     let types = crate::json(&columns.iter().map(|(_, ty)| ty.to_string()).collect::<Vec<_>>());
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_dictionary_enabled(false)
         .set_key_value_metadata(Some(vec![KeyValue::new(TYPES_KEY.into(), types)]));
-    for (&(name, ty), cells) in columns.iter().zip(&rows.columns) {
+    for ((name, ty), cells) in columns.iter().map(|(name, ty)| (name.as_str(), *ty)).zip(&rows.columns) {
         properties = match ty {
             _ if ty.is_text() => {
                 properties.set_column_dictionary_enabled(name.into(), is_repetitive(&cells[range.clone()], &rows.heap))
@@ -82,19 +80,53 @@ pub(super) fn write(
                 .set_column_compression(name.into(), Compression::UNCOMPRESSED),
         };
     }
-    let batch = |part: std::ops::Range<usize>| -> Result<RecordBatch, Failure> {
-        let arrays = columns
-            .iter()
-            .zip(&rows.columns)
-            .map(|(&(name, ty), cells)| Ok((name, to_array(&cells[part.clone()], &rows.heap, ty)?, true)));
-        Ok(RecordBatch::try_from_iter_with_nullable(arrays.collect::<Result<Vec<_>, Failure>>()?)?)
-    };
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), batch(0..0)?.schema(), options)?;
-    for start in range.clone().step_by(step) {
-        writer.write(&batch(start..range.end.min(start + step))?)?;
+    let mut writer = ParquetWriter::with(Vec::new(), &columns, properties.build())?;
+    writer.write_range(rows, range)?;
+    Ok(writer.writer.into_inner()?)
+}
+
+pub struct ParquetWriter<'a, W: Write + Send> {
+    writer: ArrowWriter<W>,
+    columns: &'a [(String, Type)],
+}
+
+impl<'a, W: Write + Send> ParquetWriter<'a, W> {
+    /// In the plain encodings, which every reader knows.
+    pub fn new(out: W, columns: &'a [(String, Type)]) -> Result<Self, Failure> {
+        let properties =
+            WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(Some(1 << 17));
+        ParquetWriter::with(out, columns, properties.build())
     }
-    Ok(writer.into_inner()?)
+
+    fn with(out: W, columns: &'a [(String, Type)], properties: WriterProperties) -> Result<Self, Failure> {
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let schema = arrays(columns, &Batch::new(columns.len()), 0..0)?.schema();
+        Ok(ParquetWriter { writer: ArrowWriter::try_new_with_options(out, schema, options)?, columns })
+    }
+
+    pub fn write(&mut self, rows: &Batch) -> Result<(), Failure> {
+        self.write_range(rows, 0..rows.rows)
+    }
+
+    fn write_range(&mut self, rows: &Batch, range: Range<usize>) -> Result<(), Failure> {
+        // Short enough that the arrays stay in the cache, and that their texts cannot pass Arrow's 2 GiB.
+        let step = if rows.heap.len() < 1 << 26 { 1 << 13 } else { 64 };
+        range.clone().step_by(step).try_for_each(|start| {
+            Ok(self.writer.write(&arrays(self.columns, rows, start..range.end.min(start + step))?)?)
+        })
+    }
+
+    pub fn finish(self) -> Result<(), Failure> {
+        Ok(self.writer.close().map(drop)?)
+    }
+}
+
+fn arrays(columns: &[(String, Type)], rows: &Batch, range: Range<usize>) -> Result<RecordBatch, Failure> {
+    let each = columns
+        .iter()
+        .zip(&rows.columns)
+        .map(|((name, ty), cells)| Ok((name, to_array(&cells[range.clone()], &rows.heap, *ty)?, true)));
+    Ok(RecordBatch::try_from_iter_with_nullable(each.collect::<Result<Vec<_>, Failure>>()?)?)
 }
 
 /// Whether a sample suggests that a dictionary would pay.
@@ -124,6 +156,7 @@ fn to_array(cells: &[Cell], heap: &Heap, ty: Type) -> Result<ArrayRef, Failure> 
         Type::Decimal(precision, scale) => Arc::new(
             numbers::<Decimal128Type>(cells, nulls, Cell::get).with_precision_and_scale(precision, scale as i8)?,
         ),
+        Type::Quotient => return to_array(cells, heap, Type::wide_decimal(decimal::MAX_SCALE)),
         Type::Boolean => Arc::new(BooleanArray::new(bits(&|cell| cell == Cell::TRUE), nulls)),
         _ => {
             let mut bytes = Vec::with_capacity(size_of_val(cells));

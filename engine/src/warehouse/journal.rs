@@ -30,6 +30,9 @@ pub(crate) struct Record {
     pub started: i64,
     pub micros: u64,
     pub messages: Vec<String>,
+    /// Its target is then a table in a database.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_publication: bool,
 }
 
 impl Record {

@@ -44,9 +44,17 @@ impl Writer {
         let Some(first) = records.first().filter(|record| record.request == request) else {
             return Err(Error::wrong_call(format!("there is no request {request}; `rulefold requests` lists them")));
         };
+        if first.is_publication {
+            return Err(Error::failed(format!(
+                "request {request} is a publication; roll back its store, and the next run publishes that"
+            )));
+        }
         let (mut open, mut tables) = (BTreeMap::<String, Table>::new(), Vec::<(Table, Table)>::new());
         // A request can take only the changes of earlier ones, so one pass in their order finds all.
-        for record in records.iter().filter(|record| record.request == request || record.status == Record::POSTED) {
+        for record in records
+            .iter()
+            .filter(|record| record.request == request || (record.status == Record::POSTED && !record.is_publication))
+        {
             let key = record.target.to_lowercase();
             if tables.iter().any(|(now, _)| now.name.to_lowercase() == key) {
                 continue;

@@ -139,10 +139,6 @@ fn wrong_shape(value: &DeValue, shape: Shape, key: &Name, span: Span) -> Diagnos
         Shape::TextOr(keys) => must_be("text or a table").help(format!("write `{key} = {{ {} = … }}`", keys[0].name)),
         Shape::Table(_) | Shape::Map(_) => must_be("a table").help("use a [heading] in single brackets, or { braces }"),
         Shape::List(_) => must_be("a list").help(format!("write `{key} = [ … ]`")),
-        Shape::Reserved => {
-            Diagnostic::new(Code::Unavailable, key.span, format!("this release does not support `{key}`"))
-                .help("the README lists what is missing")
-        }
     }
 }
 

@@ -53,13 +53,14 @@ pub struct Field {
     pub aggregation: Option<Aggregation>,
     pub column: Option<String>,
     pub format: Option<DateFormat>,
+    pub width: Option<usize>,
     pub description: Option<String>,
 }
 
 impl Field {
     pub fn new(name: Name, ty: Type) -> Field {
-        let (exit, exit_name, unit, aggregation, column, format, description) = Default::default();
-        Field { name, ty, exit, exit_name, unit, aggregation, column, format, description }
+        let (exit, exit_name, unit, aggregation, column, format, width, description) = Default::default();
+        Field { name, ty, exit, exit_name, unit, aggregation, column, format, width, description }
     }
 }
 
@@ -146,6 +147,7 @@ impl FieldType {
                 Diagnostic::new(Code::BadValue, span, format!("`format` reads dates, but `{name}` is {}", self.ty));
             problems.add(misplaced.help("numbers are read by the source's `decimal` and `thousands`"));
         }
+        field.width = settings.count("width").map(|width| width as usize);
         (field.column, field.description) = (settings.text("column"), settings.text("description"));
         field
     }
@@ -221,7 +223,7 @@ fn find_unit(fields: &Named<Field>, owner: &Name, amount: usize, unit: &Name) ->
 
 fn refuse_foreign_keys(own: &Table, owner: Owner, problems: &mut Problems) {
     let (keys, home): (&[&str], _) =
-        if owner == Owner::Source { (&["aggregation"], "store") } else { (&["column", "format"], "source") };
+        if owner == Owner::Source { (&["aggregation"], "store") } else { (&["column", "format", "width"], "source") };
     for (key, span) in keys.iter().filter_map(|key| Some((key, own.span(key)?))) {
         let foreign = Diagnostic::new(Code::UnknownKey, span, format!("`{key}` belongs to the fields of a {home}"));
         problems.add(foreign.help(format!("move it to the {home}")));

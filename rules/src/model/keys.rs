@@ -16,8 +16,6 @@ pub(super) enum Shape {
     /// A table whose keys the user chooses.
     Map(&'static Shape),
     List(&'static Shape),
-    /// Part of the format, but not of this release.
-    Reserved,
 }
 
 pub(super) struct Key {
@@ -37,10 +35,6 @@ const fn required(name: &'static str, shape: Shape, about: &'static str) -> Key 
     Key { name, shape, required: true, about }
 }
 
-const fn reserved(name: &'static str) -> Key {
-    optional(name, Reserved, "")
-}
-
 const DESCRIPTION: Key = optional("description", Text, "What this is, for people.");
 const LINES: Shape = Count(0, 1_000_000);
 
@@ -53,12 +47,12 @@ pub(super) const FILE: &[Key] = &[
     optional("fiscal", Map(&Table(FISCAL)), "Fiscal year variants."),
     optional("unit", Map(&Table(UNIT)), "Further units for UNIT_CONVERSION."),
     optional("currency", Table(CURRENCY), "Where CONVERT_CURRENCY finds its rates."),
-    optional("source", Map(&Table(SOURCE)), "Files to read."),
+    optional("source", Map(&Table(SOURCE)), "Files, or tables in PostgreSQL, to read."),
     optional("store", Map(&Table(STORE)), "Tables in the warehouse."),
     optional("transformation", Map(&Table(TRANSFORMATION)), "Loads from a source, view or store into a store."),
     optional("view", Map(&Table(VIEW)), "Named results of steps over a source, store or view, which are not stored."),
     optional("enrichment", Map(&Table(ENRICHMENT)), "Fill the fields of a store from another dataset, in place."),
-    reserved("publication"),
+    optional("publication", Map(&Table(PUBLICATION)), "Tables in PostgreSQL that are kept equal to a store."),
     optional("scenario", Map(&Table(SCENARIO)), "Planning scenarios, by which enrichments read and write one slice."),
 ];
 
@@ -79,7 +73,7 @@ pub(super) const FIELD: &[Key] = &[
     optional("aggregation", OneOf(&["overwrite", "sum", "min", "max"]), "In a store: how records of one key merge."),
     optional("column", Text, "In a source: the column's name, if it is not the field's."),
     optional("format", Text, "In a source: the date format, such as DD/MM/YYYY."),
-    reserved("width"),
+    optional("width", Count(1, crate::limits::BYTES as u64), "In a source of fixed width: the number of characters."),
     DESCRIPTION,
 ];
 
@@ -114,10 +108,23 @@ pub(super) const CURRENCY: &[Key] = &[
     DESCRIPTION,
 ];
 
+const URL: &str = "postgresql://user@host/database, in which ${NAME} is a variable of the environment.";
+
+pub(super) const PUBLICATION: &[Key] = &[
+    required("store", Text, "The store to publish."),
+    required("url", Text, URL),
+    required("table", Text, "The table to keep equal to it, perhaps as SCHEMA.TABLE."),
+    DESCRIPTION,
+];
+
 pub(super) const SOURCE: &[Key] = &[
     optional("path", Text, "A file or a glob, relative to the project's folder."),
     required("fields", Map(&TextOr(FIELD)), "The fields to read."),
-    optional("format", OneOf(&["csv", "parquet", "xlsx", "jsonl", "fixed"]), "The format. This release reads csv."),
+    optional(
+        "format",
+        OneOf(&["csv", "parquet", "xlsx", "jsonl", "fixed"]),
+        "The format, if the files' endings do not tell it.",
+    ),
     optional("delimiter", Text, "The separator. By default the header decides among , ; tab and |."),
     optional("header", Boolean, "With false, columns are taken by position."),
     optional("skip_lines", LINES, "Lines to drop from the start."),
@@ -128,12 +135,16 @@ pub(super) const SOURCE: &[Key] = &[
     optional("decimal", OneOf(&[".", ","]), "The decimal separator."),
     optional("thousands", OneOf(&[",", ".", " ", "'", "’", "\u{a0}", "\u{202f}", "_"]), "The thousands separator."),
     optional("date_format", Text, "The format of every date field, such as DD/MM/YYYY."),
-    reserved("sheet"),
-    reserved("url"),
-    reserved("table"),
-    reserved("query"),
-    reserved("cursor"),
-    reserved("overlap"),
+    optional("sheet", Text, "A workbook's sheet. The default is the first that is visible."),
+    optional("url", Text, URL),
+    optional("table", Text, "The table to read, perhaps as SCHEMA.TABLE."),
+    optional("query", Text, "The query to read."),
+    optional("cursor", Text, "A column whose values rise, by which a delta finds new rows."),
+    optional(
+        "overlap",
+        Constant,
+        "How far behind the cursor to read again: a number, or a time such as \"10 minutes\".",
+    ),
     DESCRIPTION,
 ];
 

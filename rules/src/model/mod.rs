@@ -1,5 +1,6 @@
 //! The project as its files define it: parameters, sources, stores and transformations, with formulas still as text.
 
+mod database;
 mod document;
 mod field;
 mod keys;
@@ -13,11 +14,12 @@ mod view;
 
 use indexmap::IndexMap;
 
+pub use database::{Database, Publication, Selection};
 pub use field::{Aggregation, Exit, Field, FieldType};
 pub use library::{Currency, CustomExit, FiscalVariant, Parameter, Unit, UserFunction};
 pub use project::{Includes, Origin, Root};
 pub use schema::json_schema;
-pub use source::{Delimited, Source};
+pub use source::{Delimited, Format, Source};
 pub use store::{Kind, Layer, Store};
 pub use transformation::{Files, Group, Mode, OnError, Read, Rule, RuleKind, Transformation};
 
@@ -47,6 +49,7 @@ pub struct Model {
     pub scenarios: Named<Scenario>,
     pub transformations: Named<Transformation>,
     pub enrichments: Named<Enrichment>,
+    pub publications: Named<Publication>,
     /// All that `run` runs, as written.
     pub jobs: Named<Job>,
 }
@@ -56,6 +59,7 @@ pub struct Model {
 pub enum Job {
     Load(usize),
     Enrichment(usize),
+    Publication(usize),
 }
 
 /// Something that has rows, by its place in the model.
@@ -94,6 +98,7 @@ impl Model {
         match job {
             Job::Load(index) => &self.transformations[index].name,
             Job::Enrichment(index) => &self.enrichments[index].name,
+            Job::Publication(index) => &self.publications[index].name,
         }
     }
 
@@ -102,6 +107,7 @@ impl Model {
         match job {
             Job::Load(index) => Some(self.transformations[index].target),
             Job::Enrichment(index) => Some(self.enrichments[index].target),
+            Job::Publication(_) => None,
         }
     }
 

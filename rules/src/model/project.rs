@@ -1,7 +1,7 @@
 //! Reads a project's files into one model.
 
 use super::document::{Item, Reader, Table};
-use super::{Job, Model, Named, field, keys, library, source, store, transformation, view};
+use super::{Job, Model, Named, database, field, keys, library, source, store, transformation, view};
 use crate::diagnostic::{Code, Diagnostic, Files, Problems};
 use crate::syntax::Name;
 
@@ -53,11 +53,24 @@ impl Model {
             .all(section("transformation"), |name, it, problems| transformation::read(name, it, &model, problems));
         model.enrichments =
             define.all(section("enrichment"), |name, it, problems| view::enrichment(name, it, &model, problems));
+        model.publications =
+            define.all(section("publication"), |name, it, problems| database::publication(name, it, &model, problems));
         let jobs =
             (0..model.transformations.len()).map(Job::Load).chain((0..model.enrichments.len()).map(Job::Enrichment));
+        let jobs = jobs.chain((0..model.publications.len()).map(Job::Publication));
         let mut jobs: Vec<_> = jobs.map(|job| (model.job_name(job), job)).collect();
         jobs.sort_by_key(|(name, _)| name.span);
         model.jobs = define.unique(jobs.into_iter());
+        for (place, later) in model.publications.values().enumerate() {
+            if let Some(first) =
+                model.publications.values().take(place).find(|it| (&it.url, &it.table) == (&later.url, &later.table))
+            {
+                let message = format!("`{}` and `{}` publish to one table", first.name, later.name);
+                problems.add(
+                    Diagnostic::new(Code::Duplicate, later.name.span, message).help("a table is equal to one store"),
+                );
+            }
+        }
         model
     }
 }

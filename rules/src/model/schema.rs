@@ -18,8 +18,7 @@ fn table(keys: &[Key]) -> Value {
         schema["description"] = key.about.into();
         (key.name.to_string(), schema)
     };
-    let properties: Map<String, Value> =
-        keys.iter().filter(|key| !matches!(key.shape, Shape::Reserved)).map(described).collect();
+    let properties: Map<String, Value> = keys.iter().map(described).collect();
     let required: Vec<&str> = keys.iter().filter(|key| key.required).map(|key| key.name).collect();
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }
@@ -36,6 +35,5 @@ fn shape(of: Shape) -> Value {
         Shape::TextOr(keys) => json!({ "anyOf": [{ "type": "string" }, table(keys)] }),
         Shape::Map(values) => json!({ "type": "object", "additionalProperties": shape(*values) }),
         Shape::List(items) => json!({ "type": "array", "items": shape(*items) }),
-        Shape::Reserved => json!({ "not": {} }),
     }
 }

@@ -1,5 +1,6 @@
 //! Sources: which files to read, and how they are written.
 
+use super::database::{Database, database};
 use super::document::Table;
 use super::field::{self, Owner};
 use super::{Field, Model, Named};
@@ -7,14 +8,39 @@ use crate::diagnostic::{Code, Diagnostic, Problems};
 use crate::syntax::{Name, Script};
 use crate::value::{Spelling, Type};
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Csv,
+    Parquet,
+    Xlsx,
+    Jsonl,
+    Fixed,
+}
+
+impl Format {
+    /// By its name, which is also the ending of its files.
+    pub fn named(name: &str) -> Option<Format> {
+        let all = [
+            ("csv", Format::Csv),
+            ("parquet", Format::Parquet),
+            ("xlsx", Format::Xlsx),
+            ("jsonl", Format::Jsonl),
+            ("fixed", Format::Fixed),
+        ];
+        all.into_iter().find(|(known, _)| *known == name).map(|(_, format)| format)
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Source {
     pub name: Name,
     /// A scenario or `--source` may give the files instead.
     pub path: Option<Script>,
     pub fields: Named<Field>,
-    /// Whether `format` says that the files are delimited text, whatever their names end in.
-    pub is_declared_delimited: bool,
+    /// `None` leaves it to each file's ending.
+    pub format: Option<Format>,
+    pub sheet: Option<String>,
+    pub database: Option<Database>,
     pub delimited: Delimited,
     pub description: Option<String>,
 }
@@ -22,10 +48,11 @@ pub struct Source {
 #[derive(Clone, Debug)]
 pub struct Delimited {
     pub delimiter: Option<u8>,
-    pub header: bool,
+    /// The defaults of this and of `trim` depend on the format.
+    pub header: Option<bool>,
     pub skip_lines: u64,
     pub skip_footer: u64,
-    pub trim: bool,
+    pub trim: Option<bool>,
     pub null: Vec<String>,
     pub encoding: Option<Name>,
     pub spelling: Spelling,
@@ -41,17 +68,20 @@ impl Source {
 }
 
 pub(super) fn read(name: &Name, table: &Table, model: &Model, problems: &mut Problems) -> Option<Source> {
-    if let Some(format) = table.name("format").filter(|format| format.key() != "csv") {
-        let unavailable =
-            Diagnostic::new(Code::Unavailable, format.span, format!("this release does not read {format}"));
-        problems.add(unavailable.help("save the data as delimited text"));
+    let (fields, format) =
+        (field::fields(name, table, Owner::Source, model, problems), Format::named(&table.word("format")));
+    let format =
+        format.or((!fields.is_empty() && fields.values().all(|field| field.width.is_some())).then_some(Format::Fixed));
+    for field in fields.values().filter(|field| field.width.is_none() && format == Some(Format::Fixed)) {
+        let missing = Diagnostic::new(Code::MissingKey, field.name.span, format!("`{}` needs `width`", field.name));
+        problems.add(missing.help("in a file of fixed width, each field says how many characters it has"));
     }
     let delimited = Delimited {
         delimiter: table.script("delimiter").and_then(|written| problems.note(delimiter(written))),
-        header: table.flag("header").unwrap_or(true),
+        header: table.flag("header"),
         skip_lines: table.count("skip_lines").unwrap_or(0),
         skip_footer: table.count("skip_footer").unwrap_or(0),
-        trim: table.flag("trim").unwrap_or(true),
+        trim: table.flag("trim"),
         null: table.scripts("null").unwrap_or_default().iter().map(|text| text.text.clone()).collect(),
         encoding: table.name("encoding"),
         spelling: spelling(table, problems),
@@ -59,8 +89,10 @@ pub(super) fn read(name: &Name, table: &Table, model: &Model, problems: &mut Pro
     Some(Source {
         name: name.clone(),
         path: table.script("path").cloned(),
-        fields: field::fields(name, table, Owner::Source, model, problems),
-        is_declared_delimited: table.span("format").is_some(),
+        database: problems.note(database(table, &fields)).flatten(),
+        fields,
+        format,
+        sheet: table.text("sheet"),
         delimited,
         description: table.text("description"),
     })

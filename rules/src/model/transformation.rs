@@ -127,6 +127,22 @@ pub(super) fn read(name: &Name, table: &Table, model: &Model, problems: &mut Pro
         canonical: table.canonical(),
     };
     check_load(&transformation, table, store, problems);
+    if let Dataset::Source(source) = transformation.source
+        && let Some(database) = &model.sources[source].database
+        && transformation.mode == Mode::Delta
+        && store.accumulates()
+        && (database.cursor.is_none() || database.overlap.is_some())
+    {
+        let (why, help) = match database.cursor {
+            None => ("has no `cursor`", "name a rising column in `cursor`, or set `mode = \"snapshot\"`"),
+            Some(_) => ("has an `overlap`", "load it into a store that only overwrites, and go on from there"),
+        };
+        let message = format!(
+            "`{}` {why}, so it reads rows again, and `{}` would count them twice",
+            model.sources[source].name, store.name
+        );
+        problems.add(Diagnostic::new(Code::BadLoad, name.span, message).help(help));
+    }
     Some(transformation)
 }
 

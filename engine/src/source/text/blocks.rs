@@ -6,19 +6,19 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use rayon::prelude::*;
 use rulefold_rules::limits;
+use rulefold_rules::model::Format;
 
 use super::grid::{count_lines, next_line};
-use super::layout::{not_utf8, too_long};
+use super::layout::{Style, not_utf8, too_long};
 use super::numbers::MARGIN;
 use super::{Cells, Grid, Irregular, Layout, Scanner, TextPackage, scan, split_irregular};
 use crate::error::{Error, Result};
 use crate::parallel::{Input, Opener, Turnstile, Visit, locked};
 use crate::source::fingerprint::read_at;
-use crate::source::{Fingerprint, fingerprint};
+use crate::source::{Fingerprint, Supplier};
 
-pub(crate) struct DelimitedInput<'a> {
+pub(crate) struct TextInput<'a> {
     layouts: &'a [Layout],
     cells: &'a Cells<'a>,
     /// Each piece's file and bytes.
@@ -49,29 +49,35 @@ struct Cut {
     is_regular: bool,
 }
 
-impl<'a> DelimitedInput<'a> {
-    pub fn new(layouts: &'a [Layout], cells: &'a Cells, block_bytes: Option<u64>) -> DelimitedInput<'a> {
-        let step = block_bytes.unwrap_or(Fingerprint::CHUNK);
+/// A short line may stand for a record of many empty cells, so those blocks are smaller where records are wide.
+fn usual_step(layout: &Layout) -> u64 {
+    match layout.style {
+        Style::Delimited(_) => Fingerprint::CHUNK,
+        Style::Lines(_) => ((1 << 24) / layout.width.max(1) as u64).min(Fingerprint::CHUNK),
+    }
+}
+
+impl<'a> TextInput<'a> {
+    pub fn new(layouts: &'a [Layout], cells: &'a Cells, block_bytes: Option<u64>) -> TextInput<'a> {
         let blocks = |(file, layout): (usize, &Layout)| {
-            let size = layout.size;
+            let (size, step) = (layout.size, block_bytes.unwrap_or(usual_step(layout)));
             (0..size).step_by(step as usize).map(move |start| (file, start..size.min(start + step)))
         };
         let pieces: Vec<_> = layouts.iter().enumerate().flat_map(blocks).collect();
         let hashes = block_bytes.is_none().then(|| Mutex::new(vec![0; pieces.len()]));
-        DelimitedInput { layouts, cells, pieces, position: Turnstile::new((0, 0)), hashes }
+        TextInput { layouts, cells, pieces, position: Turnstile::new((0, 0)), hashes }
     }
 
-    /// The fingerprint of each file, once all have been read. Fails if one has changed meanwhile.
-    pub fn fingerprints(&self) -> Result<Vec<String>> {
-        let each = self.layouts.par_iter().enumerate().map(|(file, layout)| {
-            let pieces = self.pieces.partition_point(|it| it.0 < file)..self.pieces.partition_point(|it| it.0 <= file);
-            let taken = match self.hashes.as_ref().filter(|_| layout.decoded.is_none()) {
-                Some(hashes) => Fingerprint::of_chunks(locked(hashes)[pieces].to_vec()),
-                None => fingerprint(&layout.file)?,
-            };
-            layout.file.check_unchanged().map(|()| taken)
-        });
-        each.collect()
+    pub fn pieces_of(&self, file: usize) -> Range<usize> {
+        self.pieces.partition_point(|it| it.0 < file)..self.pieces.partition_point(|it| it.0 <= file)
+    }
+
+    /// A file's fingerprint once it has been read, if its blocks were the fingerprint's chunks.
+    pub fn fingerprint(&self, file: usize) -> Option<String> {
+        let layout = &self.layouts[file];
+        let hashes =
+            self.hashes.as_ref().filter(|_| layout.copy.is_none() && usual_step(layout) == Fingerprint::CHUNK)?;
+        Some(Fingerprint::of_chunks(locked(hashes)[self.pieces_of(file)].to_vec()))
     }
 
     fn read(&self, piece: usize, block: &mut Block, visit: Visit) -> Result<()> {
@@ -112,7 +118,14 @@ impl<'a> DelimitedInput<'a> {
             true => (text, &block.buffer[cut.bytes.start..]),
             false => (simdutf8::basic::from_utf8(&block.plain[MARGIN..]).map_err(|_| invalid(0))?, &block.plain[..]),
         };
-        block.grid.drop_blank_records(text);
+        let is_query = matches!(layout.file.supplier, Supplier::Database(_));
+        let manner = match layout.format {
+            Format::Jsonl => self.cells.typed(),
+            format => self.cells.written(format == Format::Xlsx),
+        };
+        if layout.format == Format::Csv {
+            block.grid.drop_blank_records(text);
+        }
         let (grid, name, columns, width) = (&block.grid, &layout.file.name, &layout.columns, layout.width);
         visit(&TextPackage {
             cells: self.cells,
@@ -120,7 +133,9 @@ impl<'a> DelimitedInput<'a> {
             text,
             padded,
             name,
-            file_number: *file,
+            file_number: layout.number,
+            manner,
+            noun: if is_query || layout.format == Format::Xlsx { "row" } else { "line" },
             first_line: line,
             columns,
             width,
@@ -128,7 +143,7 @@ impl<'a> DelimitedInput<'a> {
     }
 }
 
-impl Input for DelimitedInput<'_> {
+impl Input for TextInput<'_> {
     fn weights(&self) -> Vec<u64> {
         self.pieces.iter().map(|(_, range)| range.end - range.start).collect()
     }
@@ -175,10 +190,16 @@ impl Block {
         let (start, least) = ((part.start - self.offset) as usize, (part.end - part.start) as usize);
         let bytes = &self.buffer[MARGIN..][start..self.length];
         let end = next_line(bytes, least - 1).ok_or(Irregular::Incomplete(None))?;
-        if scan(Scanner::Fastest, &bytes[..end], layout.delimiter, &mut self.grid) {
-            return Ok(Cut { bytes: start..start + end, is_regular: true });
-        }
-        let end = split_irregular(bytes, least, layout.delimiter, &mut self.grid, &mut self.plain)?;
+        let end = match &layout.style {
+            Style::Delimited(it) if scan(Scanner::Fastest, &bytes[..end], *it, &mut self.grid) => {
+                return Ok(Cut { bytes: start..start + end, is_regular: true });
+            }
+            Style::Delimited(delimiter) => split_irregular(bytes, least, *delimiter, &mut self.grid, &mut self.plain)?,
+            Style::Lines(lines) => {
+                lines.split(&bytes[..end], layout.width, &mut self.grid, &mut self.plain);
+                end
+            }
+        };
         self.plain.splice(0..0, [0; MARGIN]);
         self.plain.extend([0; MARGIN]);
         Ok(Cut { bytes: start..start + end, is_regular: false })
@@ -195,8 +216,15 @@ impl Block {
                 (self.offset + self.length as u64 - part.end, (part.end - part.start - 1) as usize);
             match outcome {
                 Ok(cut) => {
-                    let last =
-                        self.grid.records.last().map_or(0, |record| self.grid.starts[record.first as usize] as usize);
+                    let last = match layout.style {
+                        Style::Delimited(_) => self
+                            .grid
+                            .records
+                            .last()
+                            .map_or(0, |record| self.grid.starts[record.first as usize] as usize),
+                        Style::Lines(_) => memchr::memrchr2(b'\n', b'\r', &self.bytes()[start..][..in_last_record])
+                            .map_or(0, |end| end + 1),
+                    };
                     return if cut.bytes.len() - last > limits::BYTES + 2 {
                         Err(too_long(&layout.file.name, line(in_last_record)))
                     } else {

@@ -12,6 +12,14 @@ pub(super) struct Record {
     pub line: u32,
 }
 
+/// Why a field of the record on this line, or all of it, has no value.
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub line: u32,
+    pub field: Option<usize>,
+    pub why: String,
+}
+
 #[derive(Debug, Default)]
 pub struct Grid {
     /// Where each cell starts. It ends one byte before the next starts. Surplus entries mean nothing.
@@ -21,6 +29,8 @@ pub struct Grid {
     pub(super) lines: u32,
     /// Whether quoted cells still have their quotes.
     pub(super) has_quotes: bool,
+    /// In the order of their lines.
+    pub(super) faults: Vec<Fault>,
 }
 
 impl Grid {
@@ -28,6 +38,7 @@ impl Grid {
         self.starts.clear();
         self.starts.push(0);
         self.records.clear();
+        self.faults.clear();
         (self.lines, self.has_quotes) = (0, false);
     }
 
@@ -62,6 +73,12 @@ impl Grid {
         (0..record.width as usize).map(move |column| self.cell(text, record, column))
     }
 
+    pub(super) fn faults_of(&self, record: Record) -> impl Iterator<Item = &Fault> {
+        self.faults[self.faults.partition_point(|fault| fault.line < record.line)..]
+            .iter()
+            .take_while(move |it| it.line == record.line)
+    }
+
     /// Drops blank rows and rows of bare separators.
     pub(super) fn drop_blank_records(&mut self, text: &str) {
         let mut records = std::mem::take(&mut self.records);
@@ -88,7 +105,7 @@ pub(super) fn next_line(bytes: &[u8], from: usize) -> Option<usize> {
 }
 
 /// LF, CRLF and CR each count once.
-pub(super) fn count_lines(bytes: &[u8]) -> u32 {
+pub(crate) fn count_lines(bytes: &[u8]) -> u32 {
     memchr::memchr2_iter(b'\n', b'\r', bytes)
         .filter(|&at| !(bytes[at] == b'\n' && at > 0 && bytes[at - 1] == b'\r'))
         .count() as u32

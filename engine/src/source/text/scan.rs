@@ -175,7 +175,7 @@ fn scan_with(
         lines += counted.count_ones();
     }
     starts[0] = 0;
-    *grid = Grid { starts, records, lines, has_quotes: quotes != 0 };
+    *grid = Grid { starts, records, lines, has_quotes: quotes != 0, faults: Vec::new() };
     irregular == 0 && carry.is_inside == 0
 }
 

@@ -1,0 +1,117 @@
+//! A source's files, whatever their formats, as one input.
+
+use rayon::prelude::*;
+use rulefold_rules::model::{Format, Source};
+
+use super::parquet::ParquetFile;
+use super::text::{Cells, Layout, TextInput, Wanted};
+use super::{SourceFile, fingerprint};
+use crate::error::Result;
+use crate::parallel::{Input, Opener};
+
+/// Files whose columns have been found.
+pub(crate) struct Opened<'a> {
+    pub cells: Cells<'a>,
+    layouts: Vec<Layout>,
+    parquet: Vec<ParquetFile>,
+    /// For each file, whether it is Parquet, and its place among its like.
+    places: Vec<(bool, usize)>,
+}
+
+impl<'a> Opened<'a> {
+    /// The error is that of the first file that has one.
+    pub fn new(source: &'a Source, files: &[SourceFile], wanted: &[Wanted]) -> Result<Opened<'a>> {
+        let each = files.par_iter().enumerate().map(|(number, file)| match file.format(source.format)? {
+            Format::Parquet => ParquetFile::open(file, number, wanted).map(|it| (None, Some(it))),
+            format => Layout::read(file, number, format, source, wanted).map(|it| (Some(it), None)),
+        });
+        let mut opened =
+            Opened { cells: Cells::new(source), layouts: Vec::new(), parquet: Vec::new(), places: Vec::new() };
+        for file in each.collect::<Vec<Result<_>>>() {
+            let (layout, parquet) = file?;
+            opened.places.push(if parquet.is_some() {
+                (true, opened.parquet.len())
+            } else {
+                (false, opened.layouts.len())
+            });
+            opened.layouts.extend(layout);
+            opened.parquet.extend(parquet);
+        }
+        Ok(opened)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.layouts.iter().flat_map(|layout| &layout.warning)
+    }
+
+    /// Only these fields may be read.
+    pub fn input(&self, fields: &[usize], block_bytes: Option<u64>) -> FilesInput<'_> {
+        let (text, mut pieces) = (TextInput::new(&self.layouts, &self.cells, block_bytes), Vec::new());
+        let weights = text.weights();
+        for &(is_parquet, place) in &self.places {
+            if is_parquet {
+                let file = &self.parquet[place];
+                let (rows, size) = (file.groups().fold(1, u64::saturating_add) as f64, file.file.stamp.size as f64);
+                pieces.extend(
+                    file.groups()
+                        .enumerate()
+                        .map(|(group, count)| (Piece::Group(place, group), (count as f64 / rows * size) as u64)),
+                );
+            } else {
+                pieces.extend(text.pieces_of(place).map(|block| (Piece::Block(block), weights[block])));
+            }
+        }
+        FilesInput { opened: self, fields: fields.to_vec(), text, pieces }
+    }
+}
+
+enum Piece {
+    Block(usize),
+    /// A Parquet file, and one of its row groups.
+    Group(usize, usize),
+}
+
+pub(crate) struct FilesInput<'a> {
+    opened: &'a Opened<'a>,
+    fields: Vec<usize>,
+    text: TextInput<'a>,
+    /// Each with its weight.
+    pieces: Vec<(Piece, u64)>,
+}
+
+impl FilesInput<'_> {
+    /// The fingerprint of each file, once all have been read. Fails if one has changed meanwhile.
+    pub fn fingerprints(&self) -> Result<Vec<String>> {
+        let each = self.opened.places.par_iter().map(|&(is_parquet, place)| {
+            let (file, known) = if is_parquet {
+                (&self.opened.parquet[place].file, None)
+            } else {
+                (&self.opened.layouts[place].file, self.text.fingerprint(place))
+            };
+            let taken = known.map_or_else(|| fingerprint(file), Ok)?;
+            file.check_unchanged().map(|()| taken)
+        });
+        each.collect()
+    }
+}
+
+impl Input for FilesInput<'_> {
+    fn weights(&self) -> Vec<u64> {
+        self.pieces.iter().map(|&(_, weight)| weight).collect()
+    }
+
+    fn opener(&self) -> Opener<'_> {
+        let mut open_block = self.text.opener();
+        Box::new(move |piece, visit| match self.pieces[piece].0 {
+            Piece::Block(block) => open_block(block, visit),
+            Piece::Group(file, group) => self.opened.parquet[file].read(group, &self.fields, &self.opened.cells, visit),
+        })
+    }
+
+    fn close_after(&self, piece: usize) {
+        let mut before = self.pieces.iter().take(piece + 1).rev();
+        self.text.close_after(
+            before.find_map(|(it, _)| if let Piece::Block(block) = it { Some(*block) } else { None }).unwrap_or(0),
+        );
+    }
+}
