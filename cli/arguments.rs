@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::commands::{
-    check, completions, errors, eval, explain, export, functions, infer, init, rollback, run, show, test, vacuum,
+    check, compare, completions, docs, errors, eval, explain, export, functions, infer, init, lineage, rollback, run,
+    show, test, trace, vacuum,
 };
 
 /// Loads files through rule groups into Delta Lake stores, as SAP BW's transformations do.
 #[derive(Parser)]
 #[command(name = "rulefold", version, max_term_width = 120)]
 #[command(after_help = "Start with:\n  rulefold init shop\n  rulefold -C shop run\n\n\
-    Exit status: 0 done, 1 a load or test failed, 2 a wrong definition or call, 130 interrupted.")]
+    Exit status: 0 done, 1 a load, test or comparison failed, 2 a wrong definition or call, 130 interrupted.")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -57,8 +58,24 @@ pub enum Command {
     /// Replay test scenarios, each in a scratch warehouse
     #[command(after_help = "Example:\n  rulefold test tests/split.test.toml")]
     Test(test::Test),
-    /// Print the steps of a view as they run, with filters moved and unused columns dropped
-    #[command(after_help = "Example:\n  rulefold explain priced")]
+    /// Follow source records through every routine and rule, writing nothing
+    #[command(
+        after_help = "Examples:\n  rulefold trace load_sales --line 2\n  rulefold trace load_sales --target \"region = 'NORTH'\""
+    )]
+    Trace(trace::Trace),
+    /// Reconcile a store with another system's export
+    #[command(after_help = "Example:\n  rulefold compare sales from_bw.csv --tolerance 0.01")]
+    Compare(compare::Compare),
+    /// Print the fields that a field comes from, through every layer
+    #[command(
+        after_help = "Examples:\n  rulefold lineage sales.revenue\n  rulefold lineage sale_file.price --downstream"
+    )]
+    Lineage(lineage::Lineage),
+    /// Write the project as one web page, with a diagram of each rule group
+    #[command(after_help = "Example:\n  rulefold docs site")]
+    Docs(docs::Docs),
+    /// Print a transformation's resolved rules, or a view's steps as they run
+    #[command(after_help = "Example:\n  rulefold explain load_sales")]
     Explain(explain::Explain),
     /// Print the value of a formula
     #[command(after_help = "Example:\n  rulefold eval \"ROUND(19.99 * 0.6, 2)\"")]

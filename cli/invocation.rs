@@ -9,6 +9,7 @@ use rulefold_engine::{Error, ErrorKind, Project, counted};
 
 use crate::arguments::{Command, Format, Options};
 use crate::console::Console;
+use crate::output::print_all;
 use crate::{commands, progress};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +74,10 @@ impl Invocation {
             Command::Explain(explain) => explain.execute(self),
             Command::Export(export) => export.execute(self),
             Command::Infer(infer) => infer.execute(self),
+            Command::Trace(trace) => trace.execute(self),
+            Command::Compare(compare) => compare.execute(self),
+            Command::Lineage(lineage) => lineage.execute(self),
+            Command::Docs(docs) => docs.execute(self),
             Command::Eval(eval) => eval.execute(self),
             Command::Functions(functions) => functions.execute(self),
             Command::Schema => commands::schema::execute(self),
@@ -83,17 +88,17 @@ impl Invocation {
             Err(Failure::Output(error)) => (Status::Done, Err(error)),
             Err(Failure::Engine(error)) => {
                 _ = self.console.out.flush();
-                return self.report(&error);
+                return self.report_error(&error);
             }
         };
         // A closed pipe means only that whoever read the results has seen enough.
         match written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            Some(error) => self.report(&Error::failed(format!("cannot write the results: {error}"))),
+            Some(error) => self.report_error(&Error::failed(format!("cannot write the results: {error}"))),
             None => status,
         }
     }
 
-    fn report(&self, error: &Error) -> Status {
+    fn report_error(&self, error: &Error) -> Status {
         match error.diagnostics().iter().filter(|diagnostic| diagnostic.is_error()).count() {
             0 => self.say(&format!("error: {error}")),
             errors => self.say(&format!("{error}\n\n{} found", counted(errors as u64, "error"))),
@@ -111,6 +116,11 @@ impl Invocation {
 
     pub fn format(&self) -> Format {
         self.options.format.unwrap_or(if self.console.out_is_terminal { Format::Table } else { Format::Csv })
+    }
+
+    /// What a command has told in messages is a result too, if `--format` asks for one.
+    pub fn report_rows(&mut self, names: &[&str], numbers: &[&str], rows: Vec<Vec<String>>) -> io::Result<()> {
+        self.options.format.map_or(Ok(()), |format| print_all(&mut self.console.out, format, names, numbers, rows))
     }
 
     /// A path from the command line.

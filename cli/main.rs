@@ -6,6 +6,7 @@ mod console;
 mod export;
 mod invocation;
 mod output;
+mod page;
 mod progress;
 mod scenario;
 

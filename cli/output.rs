@@ -154,6 +154,20 @@ pub fn print_all(
     printer.finish()
 }
 
+/// In a table, leaves the first so many cells of a row blank as far as they repeat the row before.
+pub fn without_repeats(mut rows: Vec<Vec<String>>, count: usize, format: Format) -> Vec<Vec<String>> {
+    for row in (1..rows.len()).rev().filter(|_| format == Format::Table) {
+        let same = (0..count).take_while(|&cell| rows[row][cell] == rows[row - 1][cell]).count();
+        rows[row][..same].fill(String::new());
+    }
+    rows
+}
+
+/// A routine, for a cell.
+pub fn one_line(text: &str) -> String {
+    text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ⏎ ")
+}
+
 /// Control characters in data must not move the cursor or recolour the terminal.
 fn on_one_line(cell: &str) -> String {
     cell.chars()

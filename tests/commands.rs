@@ -44,6 +44,24 @@ fn results_print_as_tables_and_json() {
 }
 
 #[test]
+fn every_report_prints_as_json_and_every_help_has_an_example() {
+    let shop = shop();
+    shop.ok("export customer_file customers.csv");
+    let reports = "run; check; show sales; requests; errors load_sales; test; trace load_sales; trace load_sales --target true; explain load_sales; \
+               lineage sales.revenue; compare customers customers.csv; run --rebuild --dry-run; eval 1; functions; rollback 2; vacuum --keep 0";
+    for line in reports.split("; ") {
+        assert!(
+            serde_json::from_str::<serde_json::Value>(&shop.ok(&format!("{line} --format json"))).is_ok(),
+            "{line}"
+        );
+    }
+    let help = shop.ok("--help");
+    let commands: Vec<&str> =
+        help.lines().skip_while(|it| *it != "Commands:").skip(1).map_while(|it| it.split_whitespace().next()).collect();
+    assert!(commands.len() > 18 && commands.iter().all(|name| *name == "help" || shop.ok(&format!("{name} --help")).contains(&format!("rulefold {name}"))));
+}
+
+#[test]
 fn a_wrong_call_or_definition_exits_2_and_writes_nothing() {
     let shop = shop();
     shop.fails("run load_sale", 2, &["did you mean `load_sales`"]);

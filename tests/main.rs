@@ -17,4 +17,5 @@ mod reference;
 mod scenarios;
 mod support;
 mod time;
+mod trace;
 mod views;

@@ -19,7 +19,11 @@ fn scenarios_pass_for_any_threads_and_package_size() {
 #[test]
 fn the_manuals_examples_run() {
     let mut scenarios = 0;
-    for page in files_below(&repository("docs")).into_iter().chain([repository("README.md")]) {
+    for page in files_below(&repository("docs"))
+        .into_iter()
+        .filter(|it| it.extension().is_some_and(|it| it == "md"))
+        .chain([repository("README.md")])
+    {
         for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
             let (example, sandbox) = (block.split("```").next().unwrap(), Sandbox::empty());
             let is_scenario = example.contains("[[step]]");
@@ -30,6 +34,33 @@ fn the_manuals_examples_run() {
         }
     }
     assert!(scenarios >= 5);
+}
+
+/// A block that names a file writes it. Each command must print the lines below it, among others.
+#[test]
+fn the_tutorial_runs() {
+    let (page, sandbox, mut commands) =
+        (fs::read_to_string(repository("docs/tutorial.md")).unwrap(), Sandbox::empty(), 0);
+    for (title, body) in page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()) {
+        match title.split_once(' ').map(|(_, name)| (name, name.strip_suffix(", last line"))) {
+            Some((_, Some(name))) => {
+                let old = fs::read_to_string(sandbox.path(name)).unwrap();
+                sandbox.write(name, format!("{}\n{body}", old.trim_end().rsplit_once('\n').unwrap().0));
+            }
+            Some((name, None)) => sandbox.write(name, body),
+            None => {
+                for (line, wanted) in body.split("$ rulefold ").skip(1).map(|command| command.split_once('\n').unwrap())
+                {
+                    let ran = sandbox.call(line);
+                    let printed = ran.out + &ran.messages;
+                    assert_eq!(ran.code, Some(line.ends_with("# fails").into()), "{line}: {printed}");
+                    assert!(wanted.lines().all(|it| printed.contains(it)), "{line}: {printed}");
+                    commands += 1;
+                }
+            }
+        }
+    }
+    assert_eq!(commands, 10);
 }
 
 #[test]

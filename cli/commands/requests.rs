@@ -13,14 +13,17 @@ pub fn execute(invocation: &mut Invocation) -> Outcome {
     print(&invocation.project()?.requests()?, invocation)
 }
 
+pub fn columns() -> Vec<&'static str> {
+    [&["request", "name", "target", "status"][..], &COUNTS, &["started", "seconds", "message"]].concat()
+}
+
 pub fn print(requests: &[Request], invocation: &mut Invocation) -> Outcome {
-    let names = [&["request", "name", "target", "status"][..], &COUNTS, &["started", "seconds", "message"]].concat();
     let (format, numbers) = (invocation.format(), [&["request", "seconds"][..], &COUNTS].concat());
-    print_all(&mut invocation.console.out, format, &names, &numbers, requests.iter().map(row))?;
+    print_all(&mut invocation.console.out, format, &columns(), &numbers, requests.iter().map(row))?;
     Ok(Status::Done)
 }
 
-fn row(request: &Request) -> Vec<String> {
+pub fn row(request: &Request) -> Vec<String> {
     let Counts { read, skipped, rejected, produced, inserted, updated, deleted, .. } = request.counts;
     let started = Value::Timestamp(
         request.started.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64) * 1_000_000,

@@ -2,7 +2,7 @@
 
 use rulefold_engine::{Report, counted};
 
-use super::requests;
+use super::{compare, requests};
 use crate::invocation::{Invocation, Outcome, Status};
 
 #[derive(clap::Args)]
@@ -13,7 +13,7 @@ pub struct Run {
     /// Reload each target from the start, through all of its transformations and enrichments
     #[arg(long)]
     rebuild: bool,
-    /// Report what would change, and write nothing
+    /// Report what would change, and write nothing. With --rebuild, print each row that would
     #[arg(long)]
     dry_run: bool,
     /// Go on where a file would be added twice, or history would be lost
@@ -39,6 +39,11 @@ impl Run {
         }
         if self.dry_run {
             invocation.say("dry run: nothing is written");
+        }
+        if self.dry_run && self.rebuild {
+            let (report, differences) = project.rehearse(&run)?;
+            compare::print(&differences, "rebuilt", 0, invocation)?;
+            return Ok(if report.into_result().is_ok() { Status::Done } else { Status::Failed });
         }
         conclude(&project.run(&run)?, invocation)
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rulefold_engine::Error;
 
+use crate::arguments::Format;
 use crate::invocation::{Invocation, Outcome, Status};
 use crate::scenario;
 
@@ -27,7 +28,8 @@ impl Test {
         if files.is_empty() {
             invocation.say("warning: there is no *.test.toml file to replay");
         }
-        let mut failed = 0;
+        let (mut failed, mut rows) = (0, Vec::new());
+        let has_rows = invocation.options.format.is_some_and(|format| format != Format::Table);
         for file in &files {
             let (outcome, name) =
                 (scenario::replay(file, invocation, self.bless), file.strip_prefix(".").unwrap_or(file).display());
@@ -35,6 +37,11 @@ impl Test {
                 return Ok(Status::Interrupted);
             }
             failed += usize::from(outcome.is_err());
+            rows.push(vec![
+                name.to_string(),
+                if outcome.is_ok() { "passed" } else { "failed" }.into(),
+                outcome.clone().err().unwrap_or_default(),
+            ]);
             let line = match outcome {
                 Ok(0) => format!("ok    {name}"),
                 Ok(blessed) => {
@@ -42,11 +49,22 @@ impl Test {
                 }
                 Err(why) => format!("FAIL  {name}\n      {}", why.trim_end().replace('\n', "\n      ")),
             };
-            // The exit status must tell of a failure even if nobody reads on.
-            _ = writeln!(invocation.console.out, "{line}").and_then(|()| invocation.console.out.flush());
+            tell(invocation, has_rows, &line);
         }
-        _ = writeln!(invocation.console.out, "{} passed, {failed} failed", files.len() - failed);
+        tell(invocation, has_rows, &format!("{} passed, {failed} failed", files.len() - failed));
+        if has_rows {
+            _ = invocation.report_rows(&["scenario", "status", "message"], &[], rows);
+        }
         Ok(if failed == 0 { Status::Done } else { Status::Failed })
+    }
+}
+
+/// The exit status must tell of a failure even if nobody reads on.
+fn tell(invocation: &mut Invocation, is_message: bool, line: &str) {
+    if is_message {
+        invocation.say(line);
+    } else {
+        _ = writeln!(invocation.console.out, "{line}").and_then(|()| invocation.console.out.flush());
     }
 }
 

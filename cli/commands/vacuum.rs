@@ -13,7 +13,8 @@ pub struct Vacuum {
 
 impl Vacuum {
     pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
-        for freed in invocation.project()?.vacuum(self.keep)? {
+        let all = invocation.project()?.vacuum(self.keep)?;
+        for freed in &all {
             invocation.say(&format!(
                 "{}: freed {}, {}",
                 freed.store,
@@ -21,6 +22,8 @@ impl Vacuum {
                 counted(freed.bytes, "byte")
             ));
         }
+        let rows = all.into_iter().map(|freed| vec![freed.store, freed.files.to_string(), freed.bytes.to_string()]);
+        invocation.report_rows(&["store", "files", "bytes"], &["files", "bytes"], rows.collect())?;
         Ok(Status::Done)
     }
 }

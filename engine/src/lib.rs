@@ -15,6 +15,7 @@
 
 mod api;
 mod database;
+mod differences;
 mod error;
 mod infer;
 mod load;
@@ -24,6 +25,7 @@ mod post;
 mod read;
 mod source;
 mod store;
+mod trace;
 mod view;
 mod warehouse;
 
@@ -34,6 +36,7 @@ pub use error::{Diagnostic, Error, ErrorKind, Result};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::{Event, Observer, Settings, SourceOverride};
+    pub use crate::differences::{Difference, Differences};
     pub use crate::error::is_panic_contained;
     pub use crate::infer::infer;
     pub use crate::load::{StackTable, Stacked};
@@ -41,6 +44,7 @@ pub mod internal {
     pub use crate::source::text::{Grid, Irregular, Scanner, scan, split_irregular};
     pub use crate::source::{SHEET_DIGITS, SHEET_ROWS};
     pub use crate::store::ParquetWriter;
+    pub use crate::trace::{Story, TargetRow, Trace, TraceStep, Traced};
     pub use crate::warehouse::{Disk, Freed, RealDisk, Step};
 }
 

@@ -5,7 +5,7 @@ use crate::check::{
 };
 use crate::diagnostic::{Code, Diagnostic, Files, Problems, Span};
 use crate::functions::Native;
-use crate::model::{Dataset, Includes, Mode, Model, Root};
+use crate::model::{Dataset, Includes, Mode, Model, Root, Source};
 use crate::order::Dependencies;
 use crate::syntax::Script;
 use crate::value::Value;
@@ -58,8 +58,8 @@ impl Definition {
         let defaults = defaults.collect();
         let plans = model.transformations.values().map(|load| match load.source {
             // Every field of a view with a mistake would be reported missing.
-            Dataset::View(view) if views[view].is_none() => Plan::new(env, load, &mut Problems::default()),
-            _ => Plan::new(env, load, &mut problems),
+            Dataset::View(view) if views[view].is_none() => Plan::new(env, load, false, &mut Problems::default()),
+            _ => Plan::new(env, load, false, &mut problems),
         });
         let plans: Vec<Plan> = plans.collect();
         check_snapshots(&model, &plans, &mut problems);
@@ -83,19 +83,42 @@ impl Definition {
         Checked { result: result.filter(|_| !problems.has_errors()), diagnostics: problems.into_sorted(), files }
     }
 
+    fn environment(&self) -> Environment<'_> {
+        Environment { model: &self.model, files: &self.files, natives: &self.natives }
+    }
+
+    /// A transformation that tells what it does with the records that are watched.
+    pub fn traced(&self, index: usize) -> Plan {
+        Plan::new(self.environment(), &self.model.transformations[index], true, &mut Problems::default())
+    }
+
     /// These fields of every row.
     pub fn project(&self, dataset: Dataset, fields: &[usize]) -> Query {
-        let ((name, all), env) = (
-            self.model.describe(dataset),
-            Environment { model: &self.model, files: &self.files, natives: &self.natives },
-        );
-        let rows = Rows { name, fields: all, needs_exits: matches!(dataset, Dataset::Source(_)) };
+        let (name, all) = self.model.describe(dataset);
+        self.fields_of(Rows { name, fields: all, needs_exits: matches!(dataset, Dataset::Source(_)) }, fields.to_vec())
+    }
+
+    fn fields_of(&self, rows: Rows, fields: Vec<usize>) -> Query {
         Query::new(
-            env,
+            self.environment(),
             Some(rows),
-            &Selection { fields: fields.to_vec(), ..Selection::default() },
+            &Selection { fields, ..Selection::default() },
             &mut Problems::default(),
         )
+    }
+
+    /// A load of every field of a source that is not the project's into fields just like them.
+    pub fn reading(&self, source: &Source) -> Plan {
+        let rows = Rows { name: &source.name, fields: &source.fields, needs_exits: true };
+        let program = self.fields_of(rows, (0..source.fields.len()).collect()).program;
+        Plan { program, slice: Vec::new(), semantic_key: self.fields_of(rows, Vec::new()), rules: Vec::new() }
+    }
+
+    /// No field of the rows for which `filter` is true.
+    pub fn condition(&self, rows: Rows, filter: Typed) -> Checked<Query> {
+        self.check(&[filter], |env, scripts, problems| {
+            Some(Query::new(env, Some(rows), &Selection { filter: scripts.first(), ..Selection::default() }, problems))
+        })
     }
 
     /// Every field of the rows for which `filter` is true.

@@ -16,6 +16,8 @@ pub mod functions;
 #[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
+pub mod lineage;
+#[doc(hidden)]
 pub mod machine;
 #[doc(hidden)]
 pub mod model;

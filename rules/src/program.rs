@@ -1,6 +1,6 @@
 //! What the checker makes and the machine runs: typed operations on numbered slots, with no names left.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
@@ -143,6 +143,36 @@ pub enum Act {
         tally: usize,
     },
     Emit,
+    /// One of the program's watches.
+    Watch(usize),
+}
+
+/// Where a record is on its way.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Stage {
+    Source,
+    Filter,
+    Start,
+    When,
+    Rule,
+    End,
+    Merge,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        ["source", "filter", "start", "when", "rule", "end", "merge"][self as usize]
+    }
+}
+
+/// A value that a trace shows, with those that it was made from.
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub stage: Stage,
+    pub group: String,
+    pub name: String,
+    pub inputs: Vec<(String, Slot, Type)>,
+    pub value: Option<(Output, Type)>,
 }
 
 /// A rule or statement, as a rejection names it.
@@ -177,6 +207,11 @@ pub struct Input {
     pub read_as: Type,
     /// Names the field and the first place that reads it.
     pub label: String,
+}
+
+impl Input {
+    /// In a traced program, the `field` that says which records to watch.
+    pub const IS_WATCHED: usize = usize::MAX;
 }
 
 #[derive(Clone, Debug)]
@@ -244,6 +279,12 @@ pub struct Program {
     pub givens: BTreeSet<Given>,
     /// The text of every function, exit and calendar that was compiled in, to notice when one changes.
     pub borrowed: BTreeSet<String>,
+    /// The slot of the record mode, and the names of those that hold variables.
+    pub mode: Option<Slot>,
+    pub variables: BTreeMap<Slot, String>,
+    /// Only for a trace: the slot that is true for the records to watch.
+    pub watched: Option<Slot>,
+    pub watches: Vec<Watch>,
 }
 
 impl Program {

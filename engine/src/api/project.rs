@@ -14,6 +14,7 @@ use rulefold_rules::value::{self, Type};
 use super::{Builder, Column, Event, Report, Request, Run, Settings, SourceOverride, Table, Value};
 use crate::database::read_table;
 use crate::error::{Diagnostic, Error, Result};
+use crate::merge::Shape;
 use crate::parallel::Input;
 use crate::read::Show;
 use crate::source::text::Wanted;
@@ -53,7 +54,7 @@ impl Project {
     ///
     /// A request that fails is in the report. An error means that the run itself could not go on.
     pub fn run(&self, run: &Run) -> Result<Report> {
-        self.pool.install(|| crate::load::run(self, run))
+        self.pool.install(|| crate::load::run(self, run)).map(|(report, _)| report)
     }
 
     /// All rows of a source, view or store.
@@ -100,6 +101,11 @@ impl Project {
 
     pub(crate) fn package_size(&self) -> usize {
         self.settings.package_size.unwrap_or(usize::MAX)
+    }
+
+    /// Small enough to write again for a few changed keys, and to hold in memory however wide the rows are.
+    pub(crate) fn file_rows(&self, shape: &Shape) -> usize {
+        self.settings.file_rows.unwrap_or(((1 << 21) / shape.width()).clamp(1 << 10, 1 << 17))
     }
 
     /// The moment that `NOW()` gives throughout a command.

@@ -1,5 +1,6 @@
 //! Runs transformations: decides what each must read, takes that through its rules, and posts it as one request.
 
+mod compare;
 mod databases;
 mod deltas;
 mod enrichments;
@@ -23,7 +24,7 @@ use crate::counted;
 use crate::error::{Error, Result};
 use crate::source::SourceFile;
 use crate::store::Table;
-use crate::warehouse::Writer;
+use crate::warehouse::{Warehouse, Writer};
 
 /// One command's loads, under one hold of the lock.
 struct Session<'a> {
@@ -41,7 +42,8 @@ struct Session<'a> {
     applied: BTreeMap<usize, u64>,
 }
 
-pub(crate) fn run(project: &Project, run: &Run) -> Result<Report> {
+/// Also gives the warehouse as the run has left it, which after a dry run is only in memory.
+pub(crate) fn run(project: &Project, run: &Run) -> Result<(Report, Warehouse)> {
     let (model, dependencies) = (&project.definition.model, &project.definition.dependencies);
     let mut chosen = select(project, &run.names)?;
     if run.rebuild {
@@ -76,7 +78,7 @@ pub(crate) fn run(project: &Project, run: &Run) -> Result<Report> {
         }
         stopped.extend(cause.into_iter().flat_map(|cause| jobs.iter().map(move |&job| (job, cause))));
     }
-    Ok(session.report)
+    Ok((session.report, session.writer.warehouse))
 }
 
 /// The jobs that these names choose.

@@ -226,7 +226,7 @@ fn hold(held: &mut Held, key: Option<String>, after: Option<Place>, stacked: &St
 }
 
 /// Counts the records, and fails if one aborts the request or too many are bad.
-fn check_rejections(gathered: &Gathered, tolerated: u64, record: &mut Record) -> Result<()> {
+pub(super) fn check_rejections(gathered: &Gathered, tolerated: u64, record: &mut Record) -> Result<()> {
     let before_abort =
         gathered.rejections.iter().filter(|it| gathered.abort.as_ref().is_none_or(|(place, _)| it.place < *place));
     let mut lines: Vec<String> = before_abort.take(SHOWN_REJECTIONS).map(|rejected| rejected.message.clone()).collect();

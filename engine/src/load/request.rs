@@ -139,8 +139,7 @@ impl Session<'_> {
             enrichers: &enrichers,
             extra: if has_counts && takes_back(&schema) { Extra::Counts } else { Extra::None },
             rewrites_all: table.stored.as_ref() != Some(&schema),
-            // Small enough to write again for a few changed keys, and to hold in memory however wide the rows are.
-            file_rows: self.project.settings.file_rows.unwrap_or(((1 << 21) / shape.width()).clamp(1 << 10, 1 << 17)),
+            file_rows: self.project.file_rows(&shape),
             cancelled: &self.project.settings.cancelled,
         };
         let mut effect =

@@ -34,6 +34,11 @@ pub(crate) trait Package: Records {
         format!("{}, line {}: {problem}", self.file().unwrap_or_default(), self.line(record).unwrap_or_default())
     }
 
+    /// A record's line, or its row in a store, or else 0.
+    fn number(&self, record: usize) -> u64 {
+        self.line(record).unwrap_or(0)
+    }
+
     /// Whether no more packages of its piece follow.
     fn is_last(&self) -> bool {
         true

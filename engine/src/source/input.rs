@@ -40,6 +40,14 @@ impl<'a> Opened<'a> {
         Ok(opened)
     }
 
+    /// For each wanted column, whether the first file has it.
+    pub fn present(&self) -> Vec<bool> {
+        match self.places.first() {
+            Some((true, _)) => self.parquet[0].columns.iter().map(|&column| column != usize::MAX).collect(),
+            _ => self.layouts.iter().take(1).flat_map(|layout| layout.present.clone()).collect(),
+        }
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
         self.layouts.iter().flat_map(|layout| &layout.warning)
     }

@@ -31,7 +31,7 @@ pub(crate) struct ParquetFile {
     number: usize,
     metadata: ArrowReaderMetadata,
     /// For each wanted column, its place.
-    columns: Vec<usize>,
+    pub columns: Vec<usize>,
 }
 
 fn unreadable<E: std::fmt::Display>(name: &str) -> impl Fn(E) -> Error {

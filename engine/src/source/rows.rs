@@ -85,10 +85,14 @@ impl Package for Unplaced<'_> {
 }
 
 impl Package for RowsPackage<'_> {
+    fn number(&self, record: usize) -> u64 {
+        self.first + record as u64 + 1
+    }
+
     fn blame(&self, record: usize, problem: &str) -> String {
         match self.schema.order().as_slice() {
             _ if self.name.is_empty() => problem.into(),
-            [] => format!("`{}`, row {}: {problem}", self.name, self.first + record as u64 + 1),
+            [] => format!("`{}`, row {}: {problem}", self.name, self.number(record)),
             key => format!("`{}`, the row with {}: {problem}", self.name, self.schema.describe(key, self.rows, record)),
         }
     }

@@ -130,6 +130,11 @@ impl Draft {
         self.write_parquet(&format!("{CHANGE_DATA}/cdc"), &rows, 0..rows.rows, schema, Extra::Change)
     }
 
+    /// Leaves the files without a commit, for a rehearsal that goes on to read them.
+    pub fn keep(self) {
+        locked(&self.written).clear();
+    }
+
     fn finish_syncing(&mut self) -> Result<()> {
         let Some((sender, thread)) = self.syncer.take() else { return Ok(()) };
         drop(sender);

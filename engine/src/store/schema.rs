@@ -77,6 +77,17 @@ impl Schema {
         }
     }
 
+    /// With only these fields, among which are those of the key and the validity.
+    pub fn only(&self, fields: &[usize]) -> Schema {
+        let place = |field: usize| fields.iter().position(|&it| it == field).unwrap_or_default();
+        Schema {
+            kind: self.kind,
+            fields: fields.iter().map(|&field| self.fields[field].clone()).collect(),
+            key: self.key.iter().copied().map(place).collect(),
+            validity: self.validity.map(|validity| Validity { from: place(validity.from), to: validity.to.map(place) }),
+        }
+    }
+
     /// The fields that order the rows and tell them apart.
     pub fn order(&self) -> Vec<usize> {
         self.key.iter().copied().chain(self.validity.map(|validity| validity.from)).collect()

@@ -84,6 +84,10 @@ impl Package for Chunk<'_> {
         self.base.blame(self.origins[record] as usize, problem)
     }
 
+    fn number(&self, record: usize) -> u64 {
+        self.base.number(self.origins[record] as usize)
+    }
+
     fn is_last(&self) -> bool {
         self.is_last
     }

@@ -82,7 +82,11 @@ impl Warehouse {
 
     /// A writer whose writes stay in memory, and which therefore needs no lock.
     pub fn rehearsal(&self) -> Result<Writer> {
-        Warehouse { folder: self.folder.clone(), disk: Arc::new(Overlay::over(self.disk.clone())) }.into_writer(None)
+        self.overlaid().into_writer(None)
+    }
+
+    pub fn overlaid(&self) -> Warehouse {
+        Warehouse { folder: self.folder.clone(), disk: Arc::new(Overlay::over(self.disk.clone())) }
     }
 
     fn into_writer(self, lock: Option<Lock>) -> Result<Writer> {

@@ -5,7 +5,7 @@ use super::group::Groups;
 use super::routine::changed_names;
 use super::scope::Stage;
 use crate::diagnostic::Span;
-use crate::program::{Act, Expr, Group, Output};
+use crate::program::{self, Act, Expr, Group, Output};
 use crate::syntax::{Comparison, Statement};
 use crate::value::{Cell, Type, Value, shown};
 
@@ -42,6 +42,15 @@ impl<'a> Checker<'a> {
             checker.statements(statements, span)
         });
         group.end.extend(groups.for_whole_records(body));
+        for (field, output) in target
+            .fields
+            .iter()
+            .zip(&group.outputs)
+            .filter(|((key, _), _)| changed.contains(*key))
+            .map(|((_, it), output)| (it, output))
+        {
+            group.end.extend(self.watch_field(program::Stage::End, field, output.clone()));
+        }
         group.takes_all &= !self.effects.can_skip;
     }
 
@@ -79,5 +88,9 @@ impl<'a> Checker<'a> {
             checks
         });
         group.end.extend(checks);
+        self.enter_group(&group.name);
+        for (field, output) in target.fields.values().zip(&group.outputs) {
+            group.end.extend(self.watch_field(program::Stage::Merge, field, output.clone()));
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::Checker;
 use super::rule::{Fed, Feed, returns_unit};
+use super::{Checker, Resolved};
 use crate::diagnostic::{Code, Diagnostic, Span};
 use crate::model::{Field, Layer, RuleKind, Store, Transformation};
-use crate::program::{Act, Expr, Fate, Group, Node, Output, Stmt, TallyKind};
+use crate::program::{Act, Expr, Fate, Group, Node, Output, Stage, Stmt, TallyKind};
 use crate::syntax::Comparison;
 use crate::value::Type;
 
@@ -21,11 +21,13 @@ pub(super) struct Groups<'a> {
     pub is_whole: Option<Expr>,
     /// The standard group's results that hold for further groups too, so that those need not compute them again.
     shared: HashMap<RuleId, Fed>,
+    /// For each group that has been checked, each field's rule.
+    pub resolved: Vec<Vec<Resolved>>,
 }
 
 impl<'a> Groups<'a> {
     pub fn new(load: &'a Transformation, target: &'a Store, is_whole: Option<Expr>) -> Groups<'a> {
-        Groups { load, target, is_whole, shared: HashMap::new() }
+        Groups { load, target, is_whole, shared: HashMap::new(), resolved: Vec::new() }
     }
 
     /// Statements that a bare deletion passes over.
@@ -99,13 +101,16 @@ impl<'a> Checker<'a> {
         let (target, written) = (groups.target, &groups.load.groups[index]);
         self.enter_group(&written.name.text);
         let (feeds, outer_probes) = (self.feeds(groups, index), self.probes.clone());
+        groups.resolved.push(
+            feeds.iter().zip(target.fields.values()).map(|(&feed, field)| self.resolved(feed, index, field)).collect(),
+        );
         let mut group =
             Group { name: written.name.text.clone(), takes_all: written.when.is_none(), ..Group::default() };
         self.effects.reads_group = false;
         if let Some(when) = &written.when {
             self.label = format!("`when` of group `{}`", written.name);
-            let require = self.require(when);
-            group.rules = groups.for_whole_records(vec![require]);
+            let require = self.require(when, Stage::When);
+            group.rules = groups.for_whole_records(require);
         }
         let distributes = self.distributed_field(&feeds);
         let (order, mut done) = (target.order(), HashMap::new());
@@ -117,6 +122,14 @@ impl<'a> Checker<'a> {
             for place in places {
                 let mut rules = Rules { groups, index, done: &mut done, is_shared, distributes: distributes.is_some() };
                 group.outputs[place] = self.feed_field(&mut rules, place, feeds[place], &mut statements);
+                let (field, id) = (&target.fields[place], (feeds[place].0, place));
+                let inputs = done.get(&id).or(groups.shared.get(&id)).map(|fed| fed.inputs.clone()).unwrap_or_default();
+                statements.extend(self.watch(
+                    Stage::Rule,
+                    &field.name.text,
+                    inputs,
+                    Some((group.outputs[place].clone(), field.ty)),
+                ));
             }
             group.rules.extend(if is_key { statements } else { groups.for_whole_records(statements) });
         }
@@ -131,11 +144,19 @@ impl<'a> Checker<'a> {
     }
 
     /// A `filter` or `when`.
-    pub(super) fn require(&mut self, script: &crate::syntax::Script) -> Stmt {
-        let mark = self.readings.len();
-        let condition = self.gate(script);
+    pub(super) fn require(&mut self, script: &crate::syntax::Script, stage: Stage) -> Vec<Stmt> {
+        let (mark, seen, first, mut statements) =
+            (self.readings.len(), self.seen.len(), self.program.slots, Vec::new());
+        let mut condition = self.gate(script);
+        if self.program.watched.is_some() {
+            let (slot, inputs) = (self.slot(), self.inputs_since(seen, first));
+            let shown = condition.via(Node::Slot(slot));
+            statements.push(self.placed(Act::Define(slot, std::mem::replace(&mut condition, shown)), mark, None));
+            statements.extend(self.watch(stage, "", inputs, Some((Output::Slot(slot), Type::Boolean))));
+        }
         let unknown = self.tally(TallyKind::NullCondition, script.span, self.label.clone());
-        self.placed(Act::Require { condition, unknown }, mark, None)
+        statements.push(self.placed(Act::Require { condition, unknown }, mark, None));
+        statements
     }
 
     fn feed_field(
@@ -188,7 +209,9 @@ impl<'a> Checker<'a> {
         let span = if let Feed::Rule(_, span) = feed { span } else { load.groups[0].name.span };
         self.label = rule_label(&field, &load.groups[rules.index].name.text);
         let read_group = std::mem::take(&mut self.effects.reads_group);
+        let (seen, first) = (self.seen.len(), self.program.slots);
         let fed = self.rule(feed, &field, target, span, out);
+        let fed = Fed { inputs: self.inputs_since(seen, first), ..fed };
         if fed.is_computed && target.is_key_figure(id.1) {
             self.warn_of_manipulation(target, span, &format!("the key figure `{}` is computed", field.name));
         }

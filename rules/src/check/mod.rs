@@ -20,6 +20,7 @@ mod scope;
 mod spread;
 mod transformation;
 mod view;
+mod watch;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -28,6 +29,7 @@ pub use query::{Query, Selection};
 pub(crate) use query::{check_library, parameter_value};
 pub use transformation::Plan;
 pub(crate) use view::{check_enrichment, check_views};
+pub use watch::Resolved;
 
 use self::function::Compiled;
 use self::scope::{Reading, Scope, Stage};
@@ -68,6 +70,8 @@ pub(crate) struct Checker<'a> {
     group: Option<String>,
     /// Every field and variable that has been read, in order. A mark in it tells what a formula reads.
     readings: Vec<Reading>,
+    /// Only for a trace: the same, with what nested statements read.
+    seen: Vec<Reading>,
     source_slots: HashMap<usize, Slot>,
     /// The source fields that each slot's value is made from.
     origins: HashMap<Slot, BTreeSet<usize>>,
@@ -111,6 +115,7 @@ impl<'a> Checker<'a> {
             label: String::new(),
             group: None,
             readings: Vec::new(),
+            seen: Vec::new(),
             source_slots: HashMap::new(),
             origins: HashMap::new(),
             widened: HashMap::new(),

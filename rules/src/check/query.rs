@@ -3,7 +3,7 @@
 use super::{Checker, Environment, Rows, wrong_type};
 use crate::diagnostic::{Problems, Span};
 use crate::model::{Exit, Field};
-use crate::program::{Act, Expr, Group, Node, Output, Program};
+use crate::program::{Act, Expr, Group, Node, Output, Program, Stage};
 use crate::syntax::Script;
 use crate::value::{Type, Value};
 
@@ -37,8 +37,8 @@ impl Query {
         }
         if let Some(filter) = selection.filter {
             checker.label = "the condition".into();
-            let require = checker.require(filter);
-            checker.program.prepare.push(require);
+            let require = checker.require(filter, Stage::Filter);
+            checker.program.prepare.extend(require);
         }
         checker.label = "the formula".into();
         columns.extend(selection.formulas.iter().map(|formula| checker.script(formula)));

@@ -190,6 +190,7 @@ impl Checker<'_> {
             return slot;
         }
         self.derive(slot, mark);
+        self.program.variables.insert(slot, name.text.clone());
         self.scope.variables.insert(name.key(), Variable { field, slot, declared, is_assigned });
         slot
     }

@@ -6,7 +6,7 @@ use crate::diagnostic::Span;
 use crate::model::{Field, RuleKind, Store};
 use crate::program::{Act, Expr, Node, Output, Slot, Stmt};
 use crate::syntax::{Action, Script, parse_routine, walk};
-use crate::value::{Cell, Value};
+use crate::value::{Cell, Type, Value};
 
 /// Where a target field's value comes from in a group.
 #[derive(Clone, Copy)]
@@ -24,6 +24,8 @@ pub(super) struct Fed {
     pub unit: Option<Slot>,
     /// Whether the value is more than a field, a lookup or a constant.
     pub is_computed: bool,
+    /// For a trace, what it reads.
+    pub inputs: Vec<(String, Slot, Type)>,
 }
 
 pub(super) fn returns_unit(routine: &Script) -> bool {
@@ -62,7 +64,7 @@ impl<'a> Checker<'a> {
                 Expr { exit: field.exit, ..Expr::constant(value, span) }
             }
             Feed::Nothing | Feed::Unit | Feed::Rule(RuleKind::NoTransformation | RuleKind::Distribute(_), _) => {
-                return Fed { value: Output::Unset, unit: None, is_computed: false };
+                return Fed { value: Output::Unset, unit: None, is_computed: false, inputs: Vec::new() };
             }
         };
         let is_computed = match (&value.node, feed) {
@@ -82,7 +84,7 @@ impl<'a> Checker<'a> {
             }
         };
         out.extend(acts.into_iter().map(|act| self.placed(act, mark, None)).collect::<Vec<_>>());
-        Fed { value, unit: None, is_computed }
+        Fed { value, unit: None, is_computed, inputs: Vec::new() }
     }
 
     fn rule_routine(&mut self, script: &Script, field: &Field, target: &Store, out: &mut Vec<Stmt>) -> Fed {
@@ -93,7 +95,7 @@ impl<'a> Checker<'a> {
             checker.routine(script)
         });
         out.push(Act::Scope(body).into());
-        Fed { value: Output::Slot(slot), unit: unit_slot, is_computed: true }
+        Fed { value: Output::Slot(slot), unit: unit_slot, is_computed: true, inputs: Vec::new() }
     }
 
     /// An output as an expression.

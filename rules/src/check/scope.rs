@@ -141,6 +141,12 @@ impl Checker<'_> {
             is_null_test: false,
             inequality: None,
         });
+        self.seen.extend(
+            self.readings
+                .last()
+                .filter(|_| self.program.watched.is_some() && self.scope.stage != Stage::Function)
+                .cloned(),
+        );
         Expr { node: Node::Slot(slot), ty: field.ty, exit: field.exit, is_assigned: true, span }
     }
 

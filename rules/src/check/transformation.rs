@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::group::Groups;
 use super::scope::{Scope, Stage};
-use super::{Checker, Environment, Query, Rows, Selection};
+use super::{Checker, Environment, Query, Resolved, Rows, Selection};
 use crate::diagnostic::{Code, Diagnostic, Problems};
 use crate::functions::{Fault, Kernel};
 use crate::model::{Dataset, Field, Kind, RuleKind, Store, Transformation, find_field};
-use crate::program::{Act, Expr, Node, Output, Program, Slot, record_mode};
+use crate::program::{self, Act, Expr, Node, Output, Program, Slot, record_mode};
 use crate::syntax::{Comparison, Script, parse_routine};
 use crate::value::{Type, Value, quoted};
 
@@ -19,38 +19,46 @@ pub struct Plan {
     pub slice: Vec<(usize, Value)>,
     /// For an error stack: gives each source record's semantic key.
     pub semantic_key: Query,
+    /// For each group, each field's rule.
+    pub rules: Vec<Vec<Resolved>>,
 }
 
 impl Plan {
-    pub(crate) fn new(env: Environment, load: &Transformation, problems: &mut Problems) -> Plan {
+    pub(crate) fn new(env: Environment, load: &Transformation, is_traced: bool, problems: &mut Problems) -> Plan {
         let (name, fields) = env.model.describe(load.source);
         let rows = Rows { name, fields, needs_exits: matches!(load.source, Dataset::Source(_)) };
         let (target, mut checker) = (&env.model.stores[load.target], Checker::new(env, Some(rows), problems));
+        if is_traced {
+            checker.begin_trace();
+        }
         let (mode, is_whole) = load.record_mode.as_ref().map(|script| checker.record_mode(script, target)).unzip();
         let mut groups = Groups::new(load, target, is_whole);
         if let Some(filter) = &load.filter {
             checker.label = "the filter".into();
-            let require = checker.require(filter);
-            checker.program.prepare.extend(groups.for_whole_records(vec![require]));
+            let require = checker.require(filter, program::Stage::Filter);
+            checker.program.prepare.extend(groups.for_whole_records(require));
         }
         if let Some(start) = &load.start {
             (checker.label, checker.scope) = ("the start routine".into(), Scope::new(Stage::Start));
             checker.program.start = checker.routine(start);
         }
         checker.scope.stage = Stage::Rule;
+        let started = checker.watch_start();
         let slice = checker.slice(load, target);
         checker.groups(&mut groups, &slice);
+        checker.program.groups[0].rules.splice(0..0, started);
+        checker.program.mode = mode;
         let semantic_key = match &load.semantic_key {
             Some(names) => names.iter().filter_map(|it| checker.problems.note(find_field(fields, name, it))).collect(),
             None => checker.key_origins(target),
         };
         checker.program.groups.iter_mut().for_each(|group| group.outputs.extend(mode.map(Output::Slot)));
         checker.carry(&semantic_key, mode);
-        let program = checker.finish();
+        let (program, rules) = (checker.finish(), groups.resolved);
         let stored_as = direct_keys(load, target, rows);
         let selection = Selection { fields: semantic_key, stored_as, ..Selection::default() };
         let semantic_key = Query::new(env, Some(rows), &selection, problems);
-        Plan { program, slice, semantic_key }
+        Plan { program, slice, semantic_key, rules }
     }
 }
 
@@ -95,6 +103,20 @@ impl<'a> Checker<'a> {
                 self.problems.add(Diagnostic::new(Code::UnfedKeyFigure, further.name.span, message).help(help));
             }
         }
+    }
+
+    /// The variables, and the source fields that the start routine sets.
+    fn watch_start(&mut self) -> Vec<program::Stmt> {
+        let fields = self
+            .rows
+            .into_iter()
+            .flat_map(|rows| rows.fields.iter().enumerate())
+            .filter(|(_, (key, _))| self.scope.changing.contains(*key));
+        let fields = fields.filter_map(|(place, (_, field))| Some((field.clone(), *self.source_slots.get(&place)?)));
+        let all: Vec<_> = fields.chain(self.scope.variables.values().map(|it| (it.field.clone(), it.slot))).collect();
+        all.into_iter()
+            .filter_map(|(field, slot)| self.watch_field(program::Stage::Start, &field, Output::Slot(slot)))
+            .collect()
     }
 
     fn slice(&mut self, load: &Transformation, target: &Store) -> Vec<(usize, Value)> {
@@ -153,18 +175,25 @@ impl<'a> Checker<'a> {
     /// Puts the exits of the source fields that are read before everything else.
     pub(super) fn finish(mut self) -> Program {
         let mut exits = Vec::new();
+        let mut shown = Vec::new();
         for input in self.program.inputs.clone() {
-            let Some(field) = self.rows.filter(|rows| rows.needs_exits).map(|rows| &rows.fields[input.field]) else {
+            let Some((rows, (_, field))) = self.rows.and_then(|rows| Some((rows, rows.fields.get_index(input.field)?)))
+            else {
                 continue;
             };
-            if field.exit.is_some() {
+            shown.extend(
+                self.watch_field(program::Stage::Source, field, Output::Slot(input.slot))
+                    .map(|watch| (input.field, watch)),
+            );
+            if rows.needs_exits && field.exit.is_some() {
                 self.label = input.label;
                 let stored =
                     self.assign_per_record(Expr::new(Node::Slot(input.slot), Type::Text, field.name.span), field);
                 exits.push(self.placed(Act::Define(input.slot, stored), self.readings.len(), None));
             }
         }
-        self.program.prepare.splice(0..0, exits);
+        shown.sort_by_key(|(field, _)| *field);
+        self.program.prepare.splice(0..0, exits.into_iter().chain(shown.into_iter().map(|(_, watch)| watch)));
         self.program
     }
 }

@@ -290,6 +290,9 @@ impl Machine<'_> {
         }
         if let Some(tally) = misses {
             self.counts[tally] += missed;
+            if self.program.watched.is_some() {
+                self.watch_lookup(tally, &found, rows);
+            }
         }
         let value = |entry: Cell| if entry.is_null() { entry } else { column.get(entry.integer() as usize) };
         if column.heap.is_empty() {

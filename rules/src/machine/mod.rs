@@ -8,8 +8,10 @@ mod expression;
 mod pipeline;
 mod staged;
 mod statement;
+mod watch;
 
 pub use pipeline::{Made, Outcome, Part, Pipeline, Records, Rejection, Sink, States};
+pub use watch::{Seen, Sighting};
 
 use crate::data::{Lane, LookupTable};
 use crate::functions::Fault;
@@ -77,6 +79,7 @@ struct Machine<'a> {
     /// The carried slots of emitted records, and the row that emitted each.
     emitted: Vec<Vec<Cell>>,
     emitters: Vec<u32>,
+    sightings: Vec<Sighting>,
 }
 
 impl<'a> Machine<'a> {
@@ -102,6 +105,7 @@ impl<'a> Machine<'a> {
             warnings: Vec::new(),
             emitted: vec![Vec::new(); program.carried.len()],
             emitters: Vec::new(),
+            sightings: Vec::new(),
         }
     }
 
@@ -124,6 +128,7 @@ impl<'a> Machine<'a> {
         self.warnings.clear();
         self.emitted.iter_mut().for_each(Vec::clear);
         self.emitters.clear();
+        self.sightings.clear();
         (self.batch_turns, self.is_overloaded) = (0, false);
         self.list(0..rows as u32)
     }
@@ -222,7 +227,7 @@ impl<'a> Machine<'a> {
     fn stop(&mut self, row: u32, fate: Fate, message: String) {
         if self.fates[row as usize] == Fate::Alive {
             self.fates[row as usize] = fate;
-            self.stops.push(Stop { row, fate, message, has_place: fate == Fate::Skipped });
+            self.stops.push(Stop { row, fate, message, has_place: fate == Fate::Skipped && !self.is_watched(row) });
         }
     }
 
@@ -240,8 +245,12 @@ impl<'a> Machine<'a> {
         revived
     }
 
+    fn is_alive(&self, row: u32) -> bool {
+        self.fates[row as usize] == Fate::Alive
+    }
+
     fn keep_alive(&self, rows: &mut Vec<u32>) {
-        rows.retain(|&row| self.fates[row as usize] == Fate::Alive);
+        rows.retain(|&row| self.is_alive(row));
     }
 
     /// Moves the rows whose cell passes the test out of `rows`, in order.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Context, Machine, Operand, lane};
+use super::{Context, Machine, Operand, Sighting, lane};
 use crate::data::{KeyTable, Lane};
 use crate::program::{Fate, Group, Input, Output, Program};
 use crate::value::{Cell, Heap};
@@ -77,6 +77,7 @@ pub struct Outcome {
     pub counts: Vec<u64>,
     /// For each tally of warnings, the first record and its message.
     pub warnings: Vec<Option<(usize, String)>>,
+    pub sightings: Vec<Sighting>,
 }
 
 pub struct Pipeline<'a> {
@@ -216,6 +217,7 @@ impl<'a> Pipeline<'a> {
     /// Adds the stops and counts of a finished batch to the package's.
     pub(super) fn account(&mut self, origins: &[u32]) {
         let (machine, outcome) = (&mut self.machine, &mut self.outcome);
+        outcome.sightings.extend(machine.take_sightings(origins));
         // Of the records that one source record emitted, the first to be rejected speaks for it.
         machine.stops.sort_by_key(|stop| stop.row);
         for stop in machine.stops.drain(..).filter(|stop| stop.fate != Fate::Skipped) {

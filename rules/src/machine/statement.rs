@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use super::{BATCH_EMITS, BATCH_HEAP_BYTES, BATCH_TURNS, Machine, Operand, lane};
+use super::{BATCH_EMITS, BATCH_HEAP_BYTES, BATCH_TURNS, Machine, Operand, Seen, Sighting, lane};
 use crate::limits;
 use crate::program::{Act, Expr, Fate, Slot, Stmt};
 use crate::value::{Cell, Heap, printed, shown};
@@ -74,6 +74,7 @@ impl Machine<'_> {
                 self.release(value);
             }
             Act::Warn { message, tally } => self.warn(message, *tally, rows),
+            Act::Watch(watch) => self.watch(*watch, rows),
             Act::Emit => {
                 for (column, &slot) in self.emitted.iter_mut().zip(&self.program.carried) {
                     column.extend(rows.iter().map(|&row| self.registers[slot][row as usize]));
@@ -94,12 +95,23 @@ impl Machine<'_> {
         self.keep_alive(rows);
         let Some(place) = statement.place.map(|place| &self.program.places[place]) else { return };
         for stop in self.stops[before..].iter_mut().filter(|stop| !stop.has_place) {
-            let mut message = format!("{}: {}", place.label, stop.message);
+            let mut message = if stop.fate == Fate::Skipped {
+                format!("by {}", place.label)
+            } else {
+                format!("{}: {}", place.label, stop.message)
+            };
             for (index, (name, slot, ty)) in place.inputs.iter().enumerate() {
                 let value = shown(*ty, self.registers[*slot][stop.row as usize], &self.heap);
                 _ = write!(message, "{}{name} = {value}", if index == 0 { " (where " } else { ", " });
             }
             (stop.message, stop.has_place) = (message + if place.inputs.is_empty() { "" } else { ")" }, true);
+            if stop.fate == Fate::Skipped {
+                self.sightings.push(Sighting {
+                    record: stop.row as usize,
+                    emitted: 0,
+                    what: Seen::Skip(stop.message.clone()),
+                });
+            }
         }
     }
 

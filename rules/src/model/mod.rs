@@ -35,6 +35,7 @@ pub type Named<T> = IndexMap<String, T>;
 #[derive(Debug, Default)]
 pub struct Model {
     pub name: Option<String>,
+    pub description: Option<String>,
     pub warehouse: Option<String>,
     pub parameters: Named<Parameter>,
     pub types: Named<FieldType>,
@@ -63,7 +64,7 @@ pub enum Job {
 }
 
 /// Something that has rows, by its place in the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Dataset {
     Source(usize),
     Store(usize),

@@ -27,6 +27,7 @@ impl Model {
         let Some(documents) = documents(root, includes, files, problems) else { return model };
         if let Some(project) = documents[0].table("project") {
             (model.name, model.warehouse) = (project.text("name"), project.text("warehouse"));
+            model.description = project.text("description");
         }
         let section = |key| documents.iter().flat_map(move |document| objects(document, key));
         let mut define = Definer { files, problems };

@@ -155,7 +155,11 @@ pub(super) fn best_candidate(
                 .filter(|(places, it)| !places.is_empty() && !it.is_optional)
                 .count();
             let score = match settings.header != Some(false) {
-                true => (found, candidate.cells.len()),
+                true => (
+                    found,
+                    candidate.matches.iter().filter(|places| !places.is_empty()).count() * (limits::COLUMNS + 2)
+                        + candidate.cells.len(),
+                ),
                 false if candidate.cells.len() == required => (required, usize::MAX),
                 false => (required, candidate.cells.len()),
             };
@@ -177,7 +181,9 @@ pub(super) fn best_candidate(
                 best = Some((score, candidate));
             }
         }
-        if best.as_ref().is_some_and(|((found, _), _)| *found == required) {
+        if best.as_ref().is_some_and(|((found, _), it)| {
+            *found == required && (required > 0 || it.matches.iter().any(|it| !it.is_empty()))
+        }) {
             break;
         }
         (start, line) = (next, line + 1);

@@ -35,6 +35,8 @@ pub(crate) struct Layout {
     /// For each wanted column, its place in a record that has been split, and how many cells that has.
     pub columns: Vec<usize>,
     pub width: usize,
+    /// For each wanted column, whether the file has it.
+    pub present: Vec<bool>,
     pub data: std::ops::Range<u64>,
     pub first_line: u64,
     pub warning: Option<String>,
@@ -114,6 +116,7 @@ impl Layout {
             style,
             columns,
             width,
+            present: vec![true; width],
             data: 0..size,
             first_line: 1,
             warning: None,
@@ -157,6 +160,7 @@ impl Layout {
                 (Some(header), true, format) => {
                     let columns = find_columns(&self.file.name, &header.cells, Some(header.line), wanted)?;
                     (start, line) = header.after;
+                    self.present = columns.iter().map(|&column| column != usize::MAX).collect();
                     if format == Format::Csv {
                         // A separator at the end of the header makes no column.
                         self.width =
@@ -187,7 +191,10 @@ impl Layout {
             .filter(|it| !it.is_optional && key(it, &keys).is_none())
             .map(|it| format!("`{}`", it.names[0]))
             .collect();
-        if !keys.is_empty() && missing.len() == wanted.iter().filter(|it| !it.is_optional).count() {
+        if !keys.is_empty()
+            && !missing.is_empty()
+            && missing.len() == wanted.iter().filter(|it| !it.is_optional).count()
+        {
             find_columns(&self.file.name, &Vec::from_iter(keys.values().cloned()), None, wanted)?;
         } else if !keys.is_empty() && !missing.is_empty() {
             self.warning = Some(format!(
@@ -197,6 +204,7 @@ impl Layout {
             ));
         }
         let fields = places(wanted.iter().map(|column| key(column, &keys).unwrap_or_else(|| plain(&column.names[0]))));
+        self.present = wanted.iter().map(|column| key(column, &keys).is_some()).collect();
         self.style = Style::Lines(Lines::Json(fields, source.delimited.spelling.decimal));
         Ok(())
     }
