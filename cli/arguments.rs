@@ -137,9 +137,9 @@ pub struct Options {
     /// The most records to work on at once. It never changes a result
     #[arg(long, value_name = "RECORDS", global = true, value_parser = value_parser!(u64).range(1..))]
     pub package_size: Option<u64>,
-    /// A memory limit, such as 2GB. This release accepts it but does not keep it
+    /// The memory to keep to, such as 2GB; more goes to TMPDIR [default: half of what the machine or container allows]
     #[arg(long, value_name = "SIZE", global = true, value_parser = size)]
-    pub memory: Option<String>,
+    pub memory: Option<usize>,
     /// How to print results [default: table on a terminal, csv elsewhere]
     #[arg(long, global = true)]
     pub format: Option<Format>,
@@ -151,10 +151,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("it needs a name, `=` and a value")
 }
 
-fn size(text: &str) -> Result<String, &'static str> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let is_unit = ["", "b", "k", "kb", "kib", "m", "mb", "mib", "g", "gb", "gib", "t", "tb", "tib"]
-        .contains(&text[number.len()..].to_lowercase().as_str());
-    let is_size = is_unit && number.trim().parse::<f64>().is_ok_and(|number| number > 0.0);
-    is_size.then(|| text.into()).ok_or("it must be a size such as 512MB or 2GB")
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().filter(|size| size.0 > 0);
+    bytes.map(|size| size.0.try_into().unwrap_or(usize::MAX)).ok_or("it must be a size such as 512MB or 2GB")
 }

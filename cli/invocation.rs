@@ -143,6 +143,7 @@ impl Invocation {
             .sources
             .extend(options.source.iter().map(|(name, path)| (name.clone(), SourceOverride::Pattern(path.clone()))));
         settings.package_size = options.package_size.map(|size| size.try_into().unwrap_or(usize::MAX));
+        settings.memory = options.memory;
         settings.observer = Some(progress::observer(self.console.messages.clone(), is_dry_run));
         let mut builder = Project::builder(self.path(Path::new(".")))
             .threads(options.threads.unwrap_or(0) as usize)

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use crate::support::{Sandbox, files_below};
+use crate::support::{Sandbox, files_below, repository};
 
 fn shop() -> Sandbox {
     let sandbox = Sandbox::empty();
@@ -153,4 +153,17 @@ fn the_schema_and_completions_name_what_there_is() {
     assert!(sandbox.ok("completions bash").contains("--package-size"));
     assert_eq!(sandbox.ok("eval '-7 / 2.0'"), "-3.5\n");
     sandbox.fails("eval '1.0 / 0'", 1, &["division by zero"]);
+}
+
+#[test]
+fn a_profile_has_each_stage_and_the_rules() {
+    let shop = Sandbox::copy_of(&repository("fixtures/shop"));
+    let printed = shop.ok("run --profile --warehouse fresh");
+    let mut rows = csv::Reader::from_reader(printed.as_bytes());
+    let sales = Vec::from_iter(rows.records().map(Result::unwrap).filter(|row| &row[1] == "sales"));
+    let (rules, stages): (Vec<_>, Vec<_>) = sales.iter().partition(|row| &row[2] == "rule");
+    let names = Vec::from_iter(stages.iter().map(|row| &row[2]));
+    assert_eq!(names, ["plan", "lookups", "read", "parse", "rules", "merge", "post", "commit"]);
+    assert!(rules.iter().any(|row| row[3].contains("start routine")), "{printed}");
+    assert!(sales.iter().all(|row| row[4].parse::<f64>().is_ok() && row[6].parse::<u64>().is_ok()), "{printed}");
 }

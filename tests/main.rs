@@ -12,6 +12,8 @@ mod formulas;
 mod fuzz;
 mod layers;
 mod limits;
+mod memory;
+mod pruning;
 mod reading;
 mod reference;
 mod scenarios;

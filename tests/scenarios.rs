@@ -5,11 +5,16 @@ use std::fs;
 use crate::support::{Sandbox, files_below, repository};
 
 #[test]
-fn scenarios_pass_for_any_threads_and_package_size() {
+fn scenarios_pass_for_any_threads_package_size_and_memory() {
     let folder = repository("fixtures");
     let count = files_below(&folder).iter().filter(|path| path.to_string_lossy().ends_with(".test.toml")).count();
-    for settings in ["", "--threads 1 --package-size 1", "--threads 2 --package-size 2", "--threads 5 --package-size 3"]
-    {
+    for settings in [
+        "",
+        "--threads 1 --package-size 1",
+        "--threads 2 --package-size 2 --memory 1",
+        "--threads 5 --package-size 3",
+        "--threads 3 --package-size 1 --memory 3KB",
+    ] {
         let printed = Sandbox::empty().ok(&format!("test '{}' {settings}", folder.display()));
         assert!(printed.ends_with(&format!("\n{count} passed, 0 failed\n")), "{printed}");
     }

@@ -101,11 +101,19 @@ pub fn files_below(folder: &Path) -> Vec<PathBuf> {
     entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
 }
 
-/// Cuts the work so small that a few records cross every boundary between blocks, packages and files.
+/// Cuts the work so small that a few records cross every boundary between blocks, packages and files, and spill.
 pub fn tiny_pieces(rng: &mut Rng) -> Settings {
     let (package_size, block_bytes, file_rows) =
         (Some(rng.usize(1..40)), Some(rng.u64(5..300)), Some(rng.usize(2..24)));
-    Settings { package_size, block_bytes, file_rows, disk: Some(std::sync::Arc::new(Unsynced)), ..Settings::default() }
+    let memory = pick(rng, &[None, Some(1), Some(5_000), Some(40_000)]);
+    Settings {
+        memory,
+        package_size,
+        block_bytes,
+        file_rows,
+        disk: Some(std::sync::Arc::new(Unsynced)),
+        ..Settings::default()
+    }
 }
 
 /// Saves the time of syncing, where no test cuts the power.

@@ -4,6 +4,7 @@ use rulefold_engine::{Report, counted};
 
 use super::{compare, requests};
 use crate::invocation::{Invocation, Outcome, Status};
+use crate::output::print_all;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -22,10 +23,14 @@ pub struct Run {
     /// Retry each error stack first
     #[arg(long)]
     retry: bool,
+    /// Print the time and records per second of each stage, and the dearest rules
+    #[arg(long)]
+    profile: bool,
 }
 
 impl Run {
     pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
+        invocation.settings.profiles = self.profile;
         let (project, mut run) = (invocation.project_for(self.dry_run)?, rulefold_engine::Run::only(&self.names));
         (run.rebuild, run.dry_run, run.force, run.retry) = (self.rebuild, self.dry_run, self.force, self.retry);
         if !project.warnings().is_empty() {
@@ -33,9 +38,6 @@ impl Run {
                 "`rulefold check` has {} about this project",
                 counted(project.warnings().len() as u64, "warning")
             ));
-        }
-        if invocation.options.memory.is_some() {
-            invocation.say("warning: this release does not keep to `--memory`");
         }
         if self.dry_run {
             invocation.say("dry run: nothing is written");
@@ -45,8 +47,40 @@ impl Run {
             compare::print(&differences, "rebuilt", 0, invocation)?;
             return Ok(if report.into_result().is_ok() { Status::Done } else { Status::Failed });
         }
-        conclude(&project.run(&run)?, invocation)
+        let report = project.run(&run)?;
+        if !self.profile {
+            return conclude(&report, invocation);
+        }
+        let printed = print_profile(&report, invocation);
+        if report.into_result().is_ok() { printed } else { Ok(Status::Failed) }
     }
+}
+
+fn print_profile(report: &Report, invocation: &mut Invocation) -> Outcome {
+    let rows = report.requests.iter().flat_map(|request| {
+        report.timings.iter().filter(|timing| timing.request == request.number).map(|timing| {
+            let seconds = timing.duration.as_secs_f64();
+            vec![
+                request.number.to_string(),
+                request.name.clone(),
+                timing.stage.into(),
+                timing.rule.clone().unwrap_or_default(),
+                format!("{seconds:.4}"),
+                format!("{:.1}", 100.0 * seconds / request.duration.as_secs_f64().max(1e-6)),
+                format!("{:.0}", request.counts.read as f64 / seconds.max(1e-6)),
+            ]
+        })
+    });
+    let (names, format) =
+        (["request", "name", "stage", "rule", "seconds", "percent", "records_per_second"], invocation.format());
+    print_all(
+        &mut invocation.console.out,
+        format,
+        &names,
+        &["request", "seconds", "percent", "records_per_second"],
+        rows,
+    )?;
+    Ok(Status::Done)
 }
 
 /// The summaries have been told as the requests ended. With `--format`, the requests are a result too.

@@ -174,6 +174,7 @@ impl Replay<'_> {
             today: options.today.or(outer.today.clone()),
             threads: options.threads.or(outer.threads),
             package_size: options.package_size.or(outer.package_size),
+            memory: options.memory.or(outer.memory),
             ..options
         };
         let from_outside =

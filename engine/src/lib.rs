@@ -24,6 +24,7 @@ mod parallel;
 mod post;
 mod read;
 mod source;
+mod spill;
 mod store;
 mod trace;
 mod view;
@@ -39,7 +40,7 @@ pub mod internal {
     pub use crate::differences::{Difference, Differences};
     pub use crate::error::is_panic_contained;
     pub use crate::infer::infer;
-    pub use crate::load::{StackTable, Stacked};
+    pub use crate::load::{StackTable, Stacked, Timing};
     pub use crate::read::{Reading, Show};
     pub use crate::source::text::{Grid, Irregular, Scanner, scan, split_irregular};
     pub use crate::source::{SHEET_DIGITS, SHEET_ROWS};

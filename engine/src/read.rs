@@ -151,17 +151,10 @@ impl Project {
     fn select(&self, input: &dyn Input, query: &Query, deliver: Deliver) -> Result<()> {
         let (context, turnstile) =
             (self.context(&query.program, &self.warehouse, self.now(), None)?, Turnstile::new(()));
-        let (package_size, cancelled, deliver) = (self.package_size(), &self.settings.cancelled, Mutex::new(deliver));
+        let deliver = Mutex::new(deliver);
         let closing = &|piece| turnstile.close_after(piece);
-        let scan = Scan {
-            input,
-            program: &query.program,
-            context: &context,
-            package_size,
-            cancelled,
-            progress: &|_| {},
-            closing,
-        };
+        let scan =
+            Scan { input, program: &query.program, context: &context, project: self, progress: &|_| {}, closing };
         let deliver: &(dyn Fn(&Batch) -> bool + Sync) = &|rows| locked(&deliver)(rows);
         scan.run(|| Selector { width: query.types.len(), turnstile: &turnstile, deliver }).map(drop)
     }
@@ -221,10 +214,39 @@ impl Reading<'_> {
                 &mut |input| project.select(input, &self.query, deliver),
             ),
             Origin::Store(table, schema) => {
-                project.select(&table.input(schema, 0..schema.fields.len()), &self.query, deliver)
+                let (all, needed) = (table.input(schema, 0..schema.fields.len()), self.needed_files(table, schema)?);
+                let load =
+                    |piece: usize| if needed[piece] { (all.load)(piece) } else { Ok(Batch::new(schema.fields.len())) };
+                project.select(
+                    &RowsInput { sizes: all.sizes.clone(), load: Box::new(load), ..all },
+                    &self.query,
+                    deliver,
+                )
             }
             Origin::Changes(table, schema) => self.changes(table, schema, deliver),
         })
+    }
+
+    /// For each of a store's files, whether it may have a row to show.
+    fn needed_files(&self, table: &Table, schema: &Schema) -> Result<Vec<bool>> {
+        let (firsts, lasts) =
+            (table.bounds(schema, |file| &file.tags.first)?, table.bounds(schema, |file| &file.tags.last)?);
+        let (is_filtered, mut before) = (!self.query.program.prepare.is_empty(), 0);
+        let each = table.state.files.iter().enumerate().map(|(place, file)| {
+            let ends = |column: usize| [&firsts, &lasts].map(|keys| (keys.columns[column][place], &keys.heap));
+            // A field of the key is in order only while those before it stay the same.
+            let is_constant =
+                |column| matches!(ends(column), [(first, heap), (last, other)] if heap.equal(first, other, last));
+            let extent =
+                |field| schema.key.iter().position(|&it| it == field).filter(|&it| (0..it).all(is_constant)).map(ends);
+            before += file.rows();
+            if is_filtered {
+                self.query.may_select(&self.project.parameters, &extent)
+            } else {
+                before - file.rows() < self.limit
+            }
+        });
+        Ok(each.collect())
     }
 
     fn changes(&self, table: &Table, schema: &Schema, deliver: Deliver) -> Result<()> {

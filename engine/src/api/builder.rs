@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use rulefold_rules::data::Budget;
 use rulefold_rules::definition::{Definition, Typed};
 use rulefold_rules::diagnostic::{self, Code};
 use rulefold_rules::limits;
@@ -41,6 +42,8 @@ pub struct Settings {
     /// Where a source has several, the last counts.
     pub sources: Vec<(String, SourceOverride)>,
     pub package_size: Option<usize>,
+    pub memory: Option<usize>,
+    pub profiles: bool,
     pub block_bytes: Option<u64>,
     pub file_rows: Option<usize>,
     /// Without the planner, to test it.
@@ -100,9 +103,15 @@ impl Builder {
         Builder { today: Some(date.into()), ..self }
     }
 
-    /// How many threads to use. The default, 0, is one for each processor.
+    /// How many threads to use. The default, 0, is one for each processor, as far as the memory limit has room for them.
     pub fn threads(self, threads: usize) -> Builder {
         Builder { threads, ..self }
+    }
+
+    /// How many bytes of memory to keep to. The default is half of what the machine or its container allows.
+    pub fn memory(mut self, bytes: usize) -> Builder {
+        self.settings.memory = Some(bytes);
+        self
     }
 
     /// Registers a function for the project's formulas and routines.
@@ -133,7 +142,13 @@ impl Builder {
             }
         };
         let natives = self.functions.iter().map(Function::native).collect::<Result<_>>()?;
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).stack_size(64 << 20).build();
+        const THREAD_BYTES: usize = 32 << 20;
+        let memory = self.settings.memory.unwrap_or_else(crate::spill::default_limit);
+        let threads = match self.threads {
+            0 => std::thread::available_parallelism().map_or(1, usize::from).min(memory / THREAD_BYTES).max(1),
+            chosen => chosen,
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(64 << 20).build();
         let pool = pool.map_err(|error| Error::failed(format!("cannot start the threads: {error}")))?;
         // The pool's stacks are large enough for the deepest nesting, whatever thread the caller is on.
         let mut definition = pool.install(|| Definition::new(root, &mut |pattern| included(&finder, pattern), natives));
@@ -164,6 +179,7 @@ impl Builder {
         let warehouse = Warehouse {
             folder: folder.join(stores),
             disk: self.settings.disk.clone().unwrap_or_else(|| Arc::new(RealDisk)),
+            budget: Budget::new(memory),
         };
         Ok(Project {
             definition,
@@ -208,6 +224,10 @@ fn check_sources(definition: &mut Definition) {
         if let (Err(why), Some(name)) = (encoding(&source.delimited), &source.delimited.encoding) {
             let help = "examples are \"utf-8\", \"utf-16\", \"windows-1252\", \"iso-8859-2\" and \"shift_jis\"";
             definition.diagnostics.push(diagnostic::Diagnostic::new(Code::BadValue, name.span, why).help(help));
+        }
+        if let Some(path) = source.path.as_ref().filter(|path| path.text.trim().is_empty()) {
+            let wrong = diagnostic::Diagnostic::new(Code::BadValue, path.span, "this path is empty".to_string());
+            definition.diagnostics.push(wrong.help("name a file, or a glob such as \"data/*.csv\""));
         }
         if let Some((path, Err(error))) = source.path.as_ref().map(|path| (path, glob::Pattern::new(&path.text))) {
             let wrong =

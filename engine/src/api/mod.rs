@@ -2,6 +2,7 @@
 
 mod builder;
 mod function;
+mod lookups;
 mod project;
 mod report;
 mod value;

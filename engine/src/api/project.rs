@@ -3,23 +3,22 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use rulefold_rules::data::{LookupTable, Validity};
 use rulefold_rules::definition::Definition;
 use rulefold_rules::machine::Context;
 use rulefold_rules::model::{Database, Source};
-use rulefold_rules::program::{Given, Lookup, Program};
+use rulefold_rules::program::{Given, Program};
+use rulefold_rules::value;
 use rulefold_rules::value::calendar::{MICROS_PER_DAY, day_of_timestamp};
-use rulefold_rules::value::{self, Type};
 
 use super::{Builder, Column, Event, Report, Request, Run, Settings, SourceOverride, Table, Value};
 use crate::database::read_table;
 use crate::error::{Diagnostic, Error, Result};
-use crate::merge::Shape;
+use crate::merge::{Runs, Shape};
 use crate::parallel::Input;
 use crate::read::Show;
 use crate::source::text::Wanted;
 use crate::source::{Finder, Opened, SourceFile, Supplier};
-use crate::store::Schema;
+
 use crate::warehouse::{Freed, Warehouse, Writer};
 
 /// A project whose definition has been checked.
@@ -104,8 +103,8 @@ impl Project {
     }
 
     /// Small enough to write again for a few changed keys, and to hold in memory however wide the rows are.
-    pub(crate) fn file_rows(&self, shape: &Shape) -> usize {
-        self.settings.file_rows.unwrap_or(((1 << 21) / shape.width()).clamp(1 << 10, 1 << 17))
+    pub(crate) fn file_rows(&self, shape: &Shape, runs: &Runs) -> usize {
+        self.settings.file_rows.unwrap_or_else(|| runs.range_rows(shape, &self.warehouse.budget))
     }
 
     /// The moment that `NOW()` gives throughout a command.
@@ -134,20 +133,15 @@ impl Project {
         now: i64,
         request: Option<u64>,
     ) -> Result<Context> {
-        let tables =
-            program.lookups.iter().map(|lookup| self.lookup_table(lookup, warehouse)).collect::<Result<_>>()?;
-        Ok(Context { parameters: self.parameters.clone(), today: day_of_timestamp(now), now, request, tables })
-    }
-
-    fn lookup_table(&self, lookup: &Lookup, warehouse: &Warehouse) -> Result<LookupTable> {
-        let store = &self.definition.model.stores[lookup.store];
-        let (schema, table, fields) =
-            (Schema::of(store), warehouse.table(&store.name.text)?, Vec::from_iter(lookup.fields.iter().copied()));
-        table.check_readable_as(&schema)?;
-        let (types, key): (Vec<Type>, _) =
-            (fields.iter().map(|&field| schema.fields[field].ty).collect(), store.key.len());
-        let validity = store.validity.map(|validity| Validity { from: key, to: validity.to.map(|_| key + 1) });
-        Ok(LookupTable::new(&table.read_fields(&schema, &fields)?, &types, key, validity))
+        let (tables, times_rules) = (self.lookup_tables(&program.lookups, warehouse)?, self.settings.profiles);
+        Ok(Context {
+            parameters: self.parameters.clone(),
+            today: day_of_timestamp(now),
+            now,
+            request,
+            tables,
+            times_rules,
+        })
     }
 
     fn source_override(&self, source: &Source) -> Option<&SourceOverride> {

@@ -43,6 +43,8 @@ pub struct Report {
     pub requests: Vec<Request>,
     /// What is worth knowing beside the requests, such as a glob that matched nothing.
     pub warnings: Vec<String>,
+    #[doc(hidden)]
+    pub timings: Vec<crate::load::Timing>,
 }
 
 impl Report {

@@ -28,6 +28,7 @@ pub(crate) struct Publisher<'a> {
     pub rebuilds: bool,
     pub force: bool,
     pub is_dry_run: bool,
+    pub budget: &'a rulefold_rules::data::Budget,
     pub cancelled: &'a AtomicBool,
 }
 
@@ -99,7 +100,7 @@ impl Publisher<'_> {
         } else if entries < self.store.state.keeps_from {
             return Ok(Err("a vacuum has freed the changes"));
         }
-        let Some(changes) = self.store.changes_since(entries, self.schema)? else {
+        let Some(changes) = self.store.changes_since(entries, self.schema, self.budget)? else {
             return Ok(Err("so much has changed"));
         };
         let changes = net(changes, self.schema);

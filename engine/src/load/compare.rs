@@ -10,7 +10,7 @@ use crate::api::{Project, Report, Run, Status};
 use crate::counted;
 use crate::differences::Differences;
 use crate::error::{Error, Result};
-use crate::merge::{Contribution, Runs, Shape};
+use crate::merge::{Contribution, Shape};
 use crate::post::{Claim, Posting};
 use crate::source::text::Wanted;
 use crate::source::{Opened, SourceFile};
@@ -122,8 +122,8 @@ impl Project {
         let gathered =
             gathering.run(&opened.input(&Vec::from_iter(0..kept.len()), self.settings.block_bytes), &Held::new())?;
         check_rejections(&gathered, 0, &mut Record::default())?;
-        let (draft, runs, cancelled) = (Draft::new(&table)?, Runs(gathered.runs), &self.settings.cancelled);
-        let (files, claims, file_rows) = (&table.state.files, &[Claim::default()], self.file_rows(&shape));
+        let (draft, runs, cancelled) = (Draft::new(&table)?, gathered.runs, &self.settings.cancelled);
+        let (files, claims, file_rows) = (&table.state.files, &[Claim::default()], self.file_rows(&shape, &runs));
         let posting = Posting {
             files,
             table: &table,
@@ -135,6 +135,7 @@ impl Project {
             extra: Extra::None,
             rewrites_all: false,
             file_rows,
+            budget: &warehouse.budget,
             cancelled,
         };
         let mut effect = posting.run()?;

@@ -63,6 +63,7 @@ impl Session<'_> {
                 schema,
                 rebuilds: run.rebuild,
                 force: run.force,
+                budget: &self.project.warehouse.budget,
                 is_dry_run: run.dry_run,
                 cancelled,
             }

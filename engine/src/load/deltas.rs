@@ -10,7 +10,7 @@ use rulefold_rules::value::{Heap, Type, printed, shown};
 use super::Session;
 use super::work::{Part, Supply, Work};
 use crate::error::{Error, Result};
-use crate::store::{Basis, Change, Feed, Position, Posted, Table, net};
+use crate::store::{Basis, Change, Feed, Position, Posted, Table, most_changes, net};
 
 impl Session<'_> {
     pub(super) fn plan_changes(&self, index: usize, store: usize, table: &Table) -> Result<Option<Work>> {
@@ -79,6 +79,7 @@ impl Session<'_> {
         const ALWAYS_WORTH_IT: u64 = 1 << 20;
         let (load, program) = (self.transformation(index), &self.project.definition.plans[index].program);
         let (target, changes) = (self.schema(load.target), untaken.iter().map(|posted| posted.changes).sum::<u64>());
+        let fitting = source.stored.as_ref().map_or(usize::MAX, |it| most_changes(it, &self.writer.warehouse.budget));
         let feeds = || table.state.facts.feeds.values();
         let reasons = [
             (!program.states.is_empty(), "its rules keep `state`"),
@@ -99,7 +100,8 @@ impl Session<'_> {
             ),
             (untaken[0].version < source.state.keeps_from, "a vacuum has freed the source's changes"),
             (
-                changes > ALWAYS_WORTH_IT.max(source.rows() as u64 / 4) && !is_fed_by_files(table),
+                changes > ALWAYS_WORTH_IT.max(source.rows() as u64 / 4).min(fitting as u64 / 2)
+                    && !is_fed_by_files(table),
                 "so many rows of the source have changed",
             ),
         ];

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use rulefold_rules::check::Plan;
 use rulefold_rules::machine::{Context, Outcome, Pipeline, Records, Rejection, Sink};
 use rulefold_rules::program::TallyKind;
 
+use super::profile::Spent;
 use super::stack::{Held, Screened, Stacked, hold_back, semantic_keys};
 use crate::api::{Event, Project};
 use crate::counted;
 use crate::error::Result;
-use crate::merge::{Collector, Contribution, Overwrites, Run, Shape, Totals};
+use crate::merge::{Collector, Contribution, Overwrites, Pile, Runs, Shape, Totals};
 use crate::parallel::{Input, Package, Scan, Worker};
 
 pub(crate) const SHOWN_REJECTIONS: usize = 20;
@@ -29,7 +31,8 @@ pub(super) struct Rejected {
 
 #[derive(Default)]
 pub(super) struct Gathered {
-    pub runs: Vec<Run>,
+    pub runs: Runs,
+    pub spent: Spent,
     pub read: u64,
     pub skipped: u64,
     pub rejected: u64,
@@ -62,6 +65,9 @@ struct Gatherer<'a> {
     /// Takes the records in place of the collector, where their order does not matter.
     totals: Option<&'a Totals<'a>>,
     collector: Collector<'a>,
+    pile: &'a Pile<'a>,
+    /// When the thread last went to read.
+    left: Instant,
     keys: Option<Pipeline<'a>>,
     /// Set once the request cannot succeed. The rest is then only checked, to count its bad records.
     is_lost: &'a AtomicBool,
@@ -73,28 +79,28 @@ struct Gatherer<'a> {
 impl Gathering<'_> {
     pub fn run(&self, input: &dyn Input, held: &Held) -> Result<Gathered> {
         let (project, program, is_lost) = (self.project, &self.plan.program, AtomicBool::new(false));
-        let (package_size, cancelled) = (project.package_size(), &project.settings.cancelled);
+        let package_size = project.package_size();
         let progress = &|share| project.tell(Event::Progress(share));
-        let scan = Scan { input, program, context: self.context, package_size, cancelled, progress, closing: &|_| {} };
-        let totals = Totals::new(self.shape, program, self.contribution);
+        let scan = Scan { project, input, program, context: self.context, progress, closing: &|_| {} };
+        let pile = Pile::new(self.shape, self.contribution, &project.warehouse.budget);
+        let totals = Totals::new(&pile, program);
         let workers = scan.run(|| Gatherer {
             gathering: self,
             held,
             totals: totals.as_ref(),
-            collector: Collector::new(self.shape, self.contribution, package_size),
+            collector: Collector::new(&pile, package_size),
+            pile: &pile,
+            left: Instant::now(),
             keys: self.stack.map(|(_, context)| Pipeline::new(&self.plan.semantic_key.program, context, package_size)),
             is_lost: &is_lost,
             found: Gathered::default(),
             taken: (0, 0),
         })?;
-        let mut all = Gathered::default();
-        for Gatherer { collector, found, .. } in workers {
-            all.runs.extend(collector.runs);
-            all.overwrites.add(&collector.overwrites);
-            all.add(found);
-        }
-        all.runs.extend(totals.filter(|_| !is_lost.load(Relaxed)).into_iter().flat_map(Totals::into_runs));
-        all.runs.sort_by_key(|run| run.piece);
+        let (mut all, began) = (Gathered::default(), Instant::now());
+        workers.into_iter().for_each(|worker| all.add(worker.found));
+        totals.into_iter().filter(|_| !is_lost.load(Relaxed)).for_each(Totals::finish);
+        (all.runs, all.overwrites) = pile.finish()?;
+        all.spent.merging += began.elapsed() * rayon::current_num_threads() as u32;
         all.rejections.sort_by_key(|rejected| rejected.place);
         Ok(all)
     }
@@ -117,12 +123,23 @@ impl Worker for Gatherer<'_> {
             package.check(records.clone(), bad);
             hold_back(self.held, &keys, (piece, before), records, bad);
         };
-        let outcome = run(&Screened { package, check }, &mut |made| match self.totals {
-            _ if self.is_lost.load(Relaxed) => {}
-            Some(totals) => totals.add(made),
-            None => self.collector.take(made, package, file, piece),
+        let (reading, mut merging) = (self.left.elapsed(), Duration::ZERO);
+        let outcome = run(&Screened { package, check }, &mut |made| {
+            let began = Instant::now();
+            match self.totals {
+                _ if self.is_lost.load(Relaxed) => {}
+                Some(totals) => totals.add(made),
+                None => self.collector.take(made, package, file, piece),
+            }
+            merging += began.elapsed();
         });
+        let rules = self.left.elapsed().saturating_sub(reading + merging + outcome.parsing);
         self.collector.seal(file, piece);
+        if package.is_last() {
+            self.pile.complete(piece)?;
+        }
+        let merging = self.left.elapsed().saturating_sub(reading + rules + outcome.parsing);
+        self.left = Instant::now();
         if keys.is_empty() && !outcome.rejections.is_empty() {
             keys = read_keys();
         }
@@ -139,6 +156,7 @@ impl Worker for Gatherer<'_> {
         let first_warnings =
             outcome.warnings.into_iter().enumerate().filter_map(|(tally, first)| Some((tally, first?)));
         let found = Gathered {
+            spent: Spent { reading, parsing: outcome.parsing, rules, merging, places: outcome.times },
             read: package.count() as u64,
             skipped: outcome.skipped,
             rejected: outcome.rejections.len() as u64,
@@ -160,6 +178,7 @@ impl Worker for Gatherer<'_> {
 
 impl Gathered {
     fn add(&mut self, other: Gathered) {
+        self.spent.add(other.spent);
         self.read += other.read;
         self.skipped += other.skipped;
         self.rejected += other.rejected;

@@ -7,6 +7,7 @@ mod enrichments;
 mod files;
 mod gather;
 mod part;
+mod profile;
 mod repair;
 mod request;
 mod stack;
@@ -15,6 +16,7 @@ mod work;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use gather::SHOWN_REJECTIONS;
+pub use profile::Timing;
 pub use repair::StackTable;
 use rulefold_rules::model::{Job, Model, Transformation};
 pub use stack::Stacked;
@@ -42,7 +44,7 @@ struct Session<'a> {
     applied: BTreeMap<usize, u64>,
 }
 
-/// Also gives the warehouse as the run has left it, which after a dry run is only in memory.
+/// Also gives the warehouse as the run has left it, which after a dry run is only an overlay.
 pub(crate) fn run(project: &Project, run: &Run) -> Result<(Report, Warehouse)> {
     let (model, dependencies) = (&project.definition.model, &project.definition.dependencies);
     let mut chosen = select(project, &run.names)?;

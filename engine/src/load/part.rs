@@ -45,6 +45,7 @@ impl Session<'_> {
         let (part, project) = (&work.parts[place], self.project);
         let (load, plan) = (self.transformation(part.load), &project.definition.plans[part.load]);
         let context = project.context(&plan.program, &self.writer.warehouse, self.now, Some(record.request))?;
+        results.profile.ended("lookups");
         let (keeps_records, keeps_files) = (load.fails_on_duplicates, load.files == Some(Files::Latest));
         let tolerated = match (&part.supply, load.on_error) {
             (Supply::Retry(_), _) => u64::MAX,
@@ -71,6 +72,8 @@ impl Session<'_> {
                 FromSource { gathered, ..FromSource::default() }
             }
         };
+        let labels = plan.program.places.iter().map(|place| &place.label);
+        results.profile.gathered(&gathered.spent, rayon::current_num_threads() as u32, labels);
         check_rejections(&gathered, tolerated, record)?;
         if !work.is_rebuild {
             self.refuse_copies(part.load, table, &loaded)?;
@@ -108,7 +111,7 @@ impl Session<'_> {
         }
         results.feeds.insert(load.name.key(), Some(update));
         results.overwrites.add(&gathered.overwrites);
-        results.runs.0.extend(gathered.runs);
+        results.runs.0.extend(gathered.runs.0);
         Ok(())
     }
 

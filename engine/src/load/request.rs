@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use rulefold_rules::model::{Dataset, Files, Job, Kind, Mode};
 
+use super::profile::Profile;
 use super::work::Work;
 use super::{Session, enrichments};
 use crate::api::{Event, Request};
@@ -17,8 +18,8 @@ use crate::view::Viewer;
 use crate::warehouse::Record;
 
 /// What the parts of a request have made.
-#[derive(Default)]
-pub(super) struct Results {
+pub(super) struct Results<'a> {
+    pub profile: &'a mut Profile,
     pub runs: Runs,
     pub overwrites: Overwrites,
     pub feeds: BTreeMap<String, Option<FeedUpdate>>,
@@ -57,11 +58,12 @@ impl Session<'_> {
         let blank = self.writer.journal.begin(&name, &self.model.stores[target].name.text, started)?;
         self.project.tell(Event::Reading(&name));
         let (mut record, entries) = (blank.clone(), table.as_ref().map_or(0, |table| table.state.entries));
+        let mut profile = Profile::new(began);
         let outcome = work.and_then(|mut work| {
             let table = table.as_mut().map_err(|error| error.clone())?;
-            if let Some((reason, load)) = self.execute(&work, target, table, &mut record, began)?.zip(load) {
+            if let Some((reason, load)) = self.execute(&work, target, table, &mut record, &mut profile)?.zip(load) {
                 (record, work) = (blank, self.recompute(load, table, reason)?.unwrap_or_default());
-                self.execute(&work, target, table, &mut record, began)?;
+                self.execute(&work, target, table, &mut record, &mut profile)?;
             }
             if load.is_some() {
                 self.applied.retain(|&index, _| self.model.enrichments[index].target != target);
@@ -76,6 +78,8 @@ impl Session<'_> {
                 record.request
             )));
         }
+        profile.ended("commit");
+        self.report.timings.extend(profile.timings(record.request).filter(|_| outcome.is_ok()));
         self.conclude(record, outcome, began).map(|()| table.ok())
     }
 
@@ -101,7 +105,7 @@ impl Session<'_> {
         target: usize,
         table: &mut Table,
         record: &mut Record,
-        began: Instant,
+        profile: &mut Profile,
     ) -> Result<Option<&'static str>> {
         let schema = self.schema(target);
         let is_unreadable = table.stored.as_ref().is_some_and(|stored| schema.conflict_with(stored).is_some());
@@ -111,7 +115,9 @@ impl Session<'_> {
         };
         let (shape, draft) = (self.shape(work, &schema), Draft::new(table)?);
         record.messages = work.messages.clone();
-        let mut results = Results::default();
+        profile.ended("plan");
+        let (runs, overwrites, feeds, files) = Default::default();
+        let mut results = Results { profile, runs, overwrites, feeds, files };
         if work.replaces_all {
             results.feeds.extend(table.state.facts.feeds.keys().map(|name| (name.clone(), None)));
         }
@@ -125,7 +131,7 @@ impl Session<'_> {
             return Ok(None);
         }
         self.project.tell(Event::Posting);
-        let claims = self.claims(work, &results.runs);
+        let claims = self.claims(work, &results.runs)?;
         self.refuse_duplicates(work, &results, &shape, &claims)?;
         let has_counts = shape.column(Hidden::Records).is_some()
             || table.state.facts.feeds.values().any(|feed| feed.position.is_some());
@@ -139,11 +145,13 @@ impl Session<'_> {
             enrichers: &enrichers,
             extra: if has_counts && takes_back(&schema) { Extra::Counts } else { Extra::None },
             rewrites_all: table.stored.as_ref() != Some(&schema),
-            file_rows: self.project.file_rows(&shape),
+            file_rows: self.project.file_rows(&shape, &results.runs),
+            budget: &self.writer.warehouse.budget,
             cancelled: &self.project.settings.cancelled,
         };
         let mut effect =
             posting.run().map_err(|error| enrichers.iter().fold(error, |error, it| it.explain(&viewer, error)))?;
+        results.profile.ended("post");
         enrichers.iter().filter(|_| is_enrichment).for_each(|enricher| enrichments::count(enricher, record));
         if effect.inexact.is_some() {
             return Ok(effect.inexact);
@@ -153,7 +161,7 @@ impl Session<'_> {
         }
         effect.overwrites.add(&results.overwrites);
         Error::unless_cancelled(&self.project.settings.cancelled)?;
-        record.micros = began.elapsed().as_micros() as u64;
+        record.micros = results.profile.began.elapsed().as_micros() as u64;
         let commit = commit(effect, &schema, table, record, Note { feeds: results.feeds, restarts, ..Note::default() });
         draft.commit(table, commit).map(|()| None)
     }
@@ -175,7 +183,7 @@ impl Session<'_> {
         Shape::new(schema, hidden.into_iter().filter(|(_, is_needed)| *is_needed).map(|(hidden, _)| hidden).collect())
     }
 
-    fn claims(&self, work: &Work, runs: &Runs) -> Vec<Claim> {
+    fn claims(&self, work: &Work, runs: &Runs) -> Result<Vec<Claim>> {
         let snapshots =
             work.parts.iter().enumerate().filter(|(_, part)| self.transformation(part.load).mode == Mode::Snapshot);
         let claims = snapshots.map(|(place, part)| {
@@ -183,7 +191,7 @@ impl Session<'_> {
                 (self.transformation(part.load), self.project.definition.plans[part.load].slice.clone());
             Claim::new(place, slice, &load.scope, load.files == Some(Files::Latest), runs)
         });
-        work.replaces_all.then(Claim::default).into_iter().chain(claims).collect()
+        work.replaces_all.then(Claim::default).map(Ok).into_iter().chain(claims).collect()
     }
 
     fn refuse_duplicates(&self, work: &Work, results: &Results, shape: &Shape, claims: &[Claim]) -> Result<()> {
@@ -193,7 +201,7 @@ impl Session<'_> {
             .enumerate()
             .filter(|(_, part)| part.count >= 0 && self.transformation(part.load).fails_on_duplicates);
         for (part, _) in strict {
-            let Some(duplicate) = first_duplicate(&results.runs, part, shape, claims) else { continue };
+            let Some(duplicate) = first_duplicate(&results.runs, part, shape, claims)? else { continue };
             let places =
                 duplicate.records.map(|(file, line)| Some(format!("{}, line {line}", results.files[part].get(file?)?)));
             let places = if let [Some(first), Some(second)] = places {

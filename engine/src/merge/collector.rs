@@ -2,11 +2,11 @@
 
 use rulefold_rules::data::Batch;
 use rulefold_rules::machine::{Made, Records};
-use rulefold_rules::model::{Aggregation, Kind};
+use rulefold_rules::model::Aggregation;
 use rulefold_rules::program::record_mode;
 use rulefold_rules::value::Cell;
 
-use super::{Hidden, Origin, Overwrites, Run, Shape, fold, key_mode, sort};
+use super::{Hidden, Pile, Shape, key_mode};
 
 /// What one transformation's records mean to a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +21,9 @@ pub(crate) struct Contribution {
 }
 
 impl Contribution {
+    /// For rows that are only to be sorted.
+    pub const RECORDS: Contribution = Contribution { part: 0, count: 0, keeps_records: true, keeps_files: false };
+
     /// A hidden column's value for so many records.
     pub fn hidden(&self, column: Hidden, records: i128) -> Cell {
         match column {
@@ -46,26 +49,23 @@ impl Contribution {
 }
 
 pub(crate) struct Collector<'a> {
-    shape: &'a Shape<'a>,
-    contribution: Contribution,
+    pile: &'a Pile<'a>,
     waiting: Batch,
     run_rows: usize,
-    pub runs: Vec<Run>,
-    pub overwrites: Overwrites,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(shape: &'a Shape, contribution: Contribution, package_size: usize) -> Collector<'a> {
-        const RUN_CELLS: usize = 1 << 20;
-        let (waiting, run_rows) = (Batch::new(shape.width()), package_size.min(RUN_CELLS / shape.width() + 1));
-        Collector { shape, contribution, waiting, run_rows, runs: Vec::new(), overwrites: Overwrites::default() }
+    pub fn new(pile: &'a Pile, package_size: usize) -> Collector<'a> {
+        let (width, cells) =
+            (pile.shape.width(), (pile.budget.limit / 512 / rayon::current_num_threads()).clamp(1 << 16, 1 << 20));
+        Collector { pile, waiting: Batch::new(width), run_rows: package_size.min(cells / width + 1) }
     }
 
     pub fn take(&mut self, made: &Made, records: &dyn Records, file: Option<usize>, piece: usize) {
         let (first, places) = (self.waiting.rows, places(made));
         let Batch { columns, heap, rows } = &mut self.waiting;
         *rows += made.parts.iter().map(|part| part.rows.len()).sum::<usize>();
-        let (fields, hidden) = columns.split_at_mut(self.shape.schema.fields.len());
+        let (fields, hidden) = columns.split_at_mut(self.pile.shape.schema.fields.len());
         for (field, column) in fields.iter_mut().enumerate() {
             if let [part] = made.parts.as_slice() {
                 column.extend(part.rows.iter().map(|&row| heap.adopt(part.fields[field].at(row), made.heap)));
@@ -78,18 +78,18 @@ impl<'a> Collector<'a> {
                 }
             }
         }
-        for (&kind, column) in self.shape.hidden.iter().zip(hidden) {
-            column.resize(*rows, self.contribution.hidden(kind, 1));
+        for (&kind, column) in self.pile.shape.hidden.iter().zip(hidden) {
+            column.resize(*rows, self.pile.contribution.hidden(kind, 1));
         }
         self.note_lines_and_modes(made, records, first, &places);
-        if self.waiting.rows >= self.run_rows {
+        if self.waiting.rows >= self.run_rows || self.waiting.heap.len() > 16 << 20 {
             self.seal(file, piece);
         }
     }
 
     fn note_lines_and_modes(&mut self, made: &Made, records: &dyn Records, first: usize, places: &[Vec<u32>]) {
-        let (fields, columns) = (&self.shape.schema.fields, &mut self.waiting.columns);
-        let (line, mode) = (self.shape.column(Hidden::Line), self.shape.column(Hidden::Mode));
+        let (fields, columns) = (&self.pile.shape.schema.fields, &mut self.waiting.columns);
+        let (line, mode) = (self.pile.shape.column(Hidden::Line), self.pile.shape.column(Hidden::Mode));
         for (part, places) in made.parts.iter().zip(places).filter(|_| line.or(mode).is_some()) {
             for (&row, place) in part.rows.iter().zip(places.iter().map(|&place| first + place as usize)) {
                 if let Some(column) = line {
@@ -111,23 +111,9 @@ impl<'a> Collector<'a> {
 
     /// Makes a run of the waiting records. A run never spans pieces, because other threads have those between.
     pub fn seal(&mut self, file: Option<usize>, piece: usize) {
-        if self.waiting.rows == 0 {
-            return;
-        }
-        let (rows, schema, origin) =
-            (&mut self.waiting, self.shape.schema, Origin { part: self.contribution.part, file });
-        self.contribution.apply_sign(rows, self.shape);
-        if schema.kind != Kind::Staging {
-            let sorted = sort(rows, &self.shape.key);
-            let can_fold = !self.contribution.keeps_records && schema.validity.is_none();
-            // A sum that overflows here may still come right, so its rows wait for the last fold.
-            match can_fold.then(|| fold(rows, &sorted, self.shape, |_| origin)) {
-                Some(Ok(overwrites)) => self.overwrites.add(&overwrites),
-                _ => sorted.order.iter().for_each(|order| rows.keep(order)),
-            }
-        }
-        self.runs.push(Run::new(rows, self.shape, origin, piece));
-        rows.clear();
+        self.pile.contribution.apply_sign(&mut self.waiting, self.pile.shape);
+        self.pile.add(&mut self.waiting, file, piece);
+        self.waiting.clear();
     }
 }
 

@@ -5,14 +5,18 @@
 
 mod collector;
 mod fold;
+mod pile;
 mod run;
+mod runs;
 mod shape;
 mod sort;
 mod totals;
 
 pub(crate) use collector::{Collector, Contribution};
 pub(crate) use fold::{Overwrites, fold};
-pub(crate) use run::{Gathered, Origin, Run, Runs};
+pub(crate) use pile::Pile;
+pub(crate) use run::{Origin, Run};
+pub(crate) use runs::{Gathered, Runs, Slices};
 pub(crate) use shape::{Hidden, Shape, key_mode};
 pub(crate) use sort::{Key, Sorted, sort};
 pub(crate) use totals::Totals;

@@ -1,10 +1,13 @@
-//! Sorted runs of packed rows, and the slices of them that make up a range of keys.
+//! Sorted rows at rest, in memory or on disk.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use rulefold_rules::data::{Batch, Packed};
+use rulefold_rules::data::{Batch, Budget, Packed, Share};
 
-use super::{Key, Shape, sort};
+use super::{Key, Shape};
+use crate::error::Result;
+use crate::spill::{SpillFile, spill_error};
 
 /// Where a run's records came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,102 +18,122 @@ pub(crate) struct Origin {
 }
 
 pub(crate) struct Run {
-    columns: Vec<Packed>,
+    body: Body,
     pub rows: usize,
     pub origin: Origin,
-    /// The piece of the input. Runs of one piece keep the order in which they were made.
-    pub piece: usize,
+    /// The size of its long texts when they are unpacked.
+    pub text_bytes: usize,
+}
+
+enum Body {
+    Held(Vec<Packed>, Share),
+    /// Each block's first row and its place in the file, and the blocks' first keys.
+    Spilled {
+        file: Arc<SpillFile>,
+        blocks: Vec<(usize, Range<u64>)>,
+        firsts: Batch,
+    },
+}
+
+fn packed<'a>(rows: &'a Batch, range: Range<usize>, shape: &'a Shape) -> impl Iterator<Item = Packed> {
+    let each = rows.columns.iter().enumerate();
+    each.map(move |(column, cells)| Packed::new(&cells[range.clone()], &rows.heap, shape.is_text(column)))
+}
+
+fn read_block(file: &SpillFile, place: &Range<u64>) -> Result<Vec<Packed>> {
+    let bytes = file.read(place.clone())?;
+    let mut rest = &bytes[..];
+    let columns = std::iter::from_fn(|| (!rest.is_empty()).then(|| Packed::read(&mut rest)));
+    columns.collect::<Option<_>>().ok_or_else(|| spill_error("the file is damaged"))
 }
 
 impl Run {
-    pub fn new(rows: &Batch, shape: &Shape, origin: Origin, piece: usize) -> Run {
-        let columns = rows
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(column, cells)| Packed::new(cells, &rows.heap, shape.is_text(column)));
-        Run { columns: columns.collect(), rows: rows.rows, origin, piece }
+    pub fn held(rows: &Batch, shape: &Shape, origin: Origin, budget: &Budget) -> Run {
+        let columns = Vec::from_iter(packed(rows, 0..rows.rows, shape));
+        let share = budget.take(size_of::<Run>() + columns.iter().map(Packed::bytes).sum::<usize>());
+        Run { body: Body::Held(columns, share), rows: rows.rows, origin, text_bytes: rows.heap.len() }
+    }
+
+    /// A run on disk, of batches that follow each other in key order.
+    pub fn spilled(
+        batches: impl Iterator<Item = Result<Batch>>,
+        shape: &Shape,
+        origin: Origin,
+        file: Arc<SpillFile>,
+    ) -> Result<Run> {
+        // A range of keys may need only a few rows of each run, and a block is read whole.
+        const BLOCK_BYTES: usize = 1 << 18;
+        let (mut blocks, mut firsts, mut bytes) = (Vec::new(), Batch::new(shape.key.0.len()), Vec::new());
+        let (mut count, mut text_bytes) = (0, 0);
+        for rows in batches {
+            let rows = rows?;
+            let step = rows.rows.div_ceil(rows.bytes() / BLOCK_BYTES + 1).max(1);
+            for start in (0..rows.rows).step_by(step) {
+                bytes.clear();
+                packed(&rows, start..rows.rows.min(start + step), shape).for_each(|column| column.write(&mut bytes));
+                blocks.push((count + start, file.append(&bytes)?));
+                firsts.push(shape.key.columns().map(|column| rows.columns[column][start]), &rows.heap);
+            }
+            (count, text_bytes) = (count + rows.rows, text_bytes + rows.heap.len());
+        }
+        Ok(Run { body: Body::Spilled { file, blocks, firsts }, rows: count, origin, text_bytes })
+    }
+
+    /// How much memory moving it to disk would free.
+    pub fn held_bytes(&self) -> usize {
+        if let Body::Held(_, share) = &self.body { share.bytes() } else { 0 }
     }
 
     /// See [`Key::position`].
-    pub fn position(&self, key: &Key, bounds: &Batch, bound: usize, or_equal: bool) -> usize {
-        key.position(self.rows, bounds, bound, or_equal, |column, row| {
-            (self.columns[column].get(row), &self.columns[column].heap)
-        })
+    pub fn position(&self, key: &Key, bounds: &Batch, bound: usize, or_equal: bool) -> Result<usize> {
+        let among = |columns: &[Packed], rows: usize| {
+            key.position(rows, bounds, bound, or_equal, |column, row| (columns[column].get(row), &columns[column].heap))
+        };
+        let (file, blocks, firsts) = match &self.body {
+            Body::Held(columns, _) => return Ok(among(columns, self.rows)),
+            Body::Spilled { file, blocks, firsts } => (file, blocks, firsts),
+        };
+        let next = key.alone().position_in(firsts, bounds, bound, or_equal);
+        let Some((start, place)) = blocks[..next].last() else { return Ok(0) };
+        let end = blocks.get(next).map_or(self.rows, |(start, _)| *start);
+        Ok(start + among(&read_block(file, place)?, end - start))
     }
 
     /// Appends these columns of these rows.
-    pub fn unpack(&self, columns: impl Iterator<Item = usize>, rows: Range<usize>, out: &mut Batch) {
-        for (column, cells) in columns.zip(&mut out.columns) {
-            self.columns[column].unpack(rows.clone(), cells, &mut out.heap);
-        }
-        out.rows += rows.len();
-    }
-}
-
-/// All runs of a request, in the order of their records.
-#[derive(Default)]
-pub(crate) struct Runs(pub Vec<Run>);
-
-/// Rows from several runs, and the run of each.
-pub(crate) struct Gathered {
-    pub rows: Batch,
-    pub runs: Vec<u32>,
-}
-
-impl Runs {
-    /// `slices` has the rows to take from each run.
-    pub fn gather(&self, slices: &[Range<usize>], width: usize) -> Gathered {
-        let count = slices.iter().map(Range::len).sum();
-        let mut gathered = Gathered { rows: Batch::new(width), runs: Vec::with_capacity(count) };
-        gathered.rows.columns.iter_mut().for_each(|column| column.reserve(count));
-        for (number, (run, slice)) in (0..).zip(self.0.iter().zip(slices)).filter(|(_, (_, slice))| !slice.is_empty()) {
-            run.unpack(0..width, slice.clone(), &mut gathered.rows);
-            gathered.runs.resize(gathered.rows.rows, number);
-        }
-        gathered
-    }
-
-    pub fn whole(&self) -> Vec<Range<usize>> {
-        self.0.iter().map(|run| 0..run.rows).collect()
-    }
-
-    /// Rising keys that cut these slices into about `pieces` equal parts.
-    pub fn splitters(&self, slices: &[Range<usize>], key: &Key, pieces: usize) -> Batch {
-        const SAMPLES_PER_PIECE: usize = 128;
-        let stride = (slices.iter().map(Range::len).sum::<usize>() / (pieces * SAMPLES_PER_PIECE)).max(1);
-        let (mut samples, mut passed) = (Batch::new(key.0.len()), 0);
-        for (run, slice) in self.0.iter().zip(slices) {
-            for row in slice.clone().skip((stride - passed % stride) % stride).step_by(stride) {
-                run.unpack(key.0.iter().map(|(column, _)| *column), row..row + 1, &mut samples);
+    pub fn unpack(
+        &self,
+        columns: impl Iterator<Item = usize> + Clone,
+        rows: Range<usize>,
+        out: &mut Batch,
+    ) -> Result<()> {
+        let mut take = |packed: &[Packed], rows: Range<usize>| {
+            for (column, cells) in columns.clone().zip(&mut out.columns) {
+                packed[column].unpack(rows.clone(), cells, &mut out.heap);
             }
-            passed += slice.len();
-        }
-        let sorted = sort(&samples, &key.alone());
-        let start_of_key =
-            |place: usize| sorted.starts[sorted.starts.partition_point(|&start| start as usize <= place) - 1];
-        let mut chosen: Vec<u32> =
-            (1..pieces).map(|piece| start_of_key(piece * samples.rows / pieces)).filter(|&it| it > 0).collect();
-        chosen.dedup();
-        samples.keep(
-            &chosen
-                .iter()
-                .map(|&place| sorted.order.as_ref().map_or(place, |order| order[place as usize]))
-                .collect::<Vec<_>>(),
-        );
-        samples
-    }
-
-    /// The parts of these slices from the splitter before `piece` up to the one at it.
-    pub fn between(&self, slices: &[Range<usize>], key: &Key, splitters: &Batch, piece: usize) -> Vec<Range<usize>> {
-        let part = |(run, slice): (&Run, &Range<usize>)| {
-            let cut = |splitter: usize| run.position(key, splitters, splitter, false).clamp(slice.start, slice.end);
-            (if piece == 0 { slice.start } else { cut(piece - 1) })..if piece == splitters.rows {
-                slice.end
-            } else {
-                cut(piece)
-            }
+            out.rows += rows.len();
         };
-        self.0.iter().zip(slices).map(part).collect()
+        match &self.body {
+            Body::Held(packed, _) => take(packed, rows),
+            Body::Spilled { file, blocks, .. } => {
+                let first = blocks.partition_point(|(start, _)| *start <= rows.start).saturating_sub(1);
+                for (block, (start, place)) in
+                    blocks.iter().enumerate().skip(first).take_while(|(_, it)| it.0 < rows.end)
+                {
+                    let end = blocks.get(block + 1).map_or(self.rows, |(start, _)| *start);
+                    take(&read_block(file, place)?, rows.start.saturating_sub(*start)..rows.end.min(end) - start);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends the key of this row or, to spare a read, of one a little before it.
+    pub fn sample(&self, key: &Key, row: usize, out: &mut Batch) {
+        match &self.body {
+            Body::Held(..) => _ = self.unpack(key.columns(), row..row + 1, out),
+            Body::Spilled { blocks, firsts, .. } => {
+                out.push(firsts.row(blocks.partition_point(|(start, _)| *start <= row) - 1), &firsts.heap)
+            }
+        }
     }
 }

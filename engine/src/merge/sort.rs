@@ -36,12 +36,26 @@ impl Key {
             });
             orders.find(|order| order.is_ne()).map_or(or_equal, |order| order.is_lt())
         };
-        let (mut low, mut high) = (0, rows);
+        // Where the input was in order, most runs lie wholly on one side.
+        if rows == 0 || !is_before(0) {
+            return 0;
+        } else if is_before(rows - 1) {
+            return rows;
+        }
+        let (mut low, mut high) = (1, rows - 1);
         while low < high {
             let middle = low + (high - low) / 2;
             if is_before(middle) { low = middle + 1 } else { high = middle }
         }
         low
+    }
+
+    pub fn position_in(&self, rows: &Batch, bounds: &Batch, bound: usize, or_equal: bool) -> usize {
+        self.position(rows.rows, bounds, bound, or_equal, |column, row| (rows.columns[column][row], &rows.heap))
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> + Clone {
+        self.0.iter().map(|&(column, _)| column)
     }
 
     /// The same key in a batch that holds only its columns.
@@ -89,9 +103,9 @@ pub(crate) fn sort(rows: &Batch, key: &Key) -> Sorted {
     }
     let numbered = (0..).zip(packed).map(|(row, prefix)| prefix << row_bits | row);
     let Sorted { order, mut starts } = if free >= 64 {
-        sort_numbers(numbered.map(|it| it as u64).collect(), row_bits)
+        sort_numbers(numbered.map(|it| it as u64).collect(), row_bits, 128 - free)
     } else {
-        sort_numbers(numbered.collect(), row_bits)
+        sort_numbers(numbered.collect(), row_bits, 128 - free)
     };
     let mut order = order.unwrap_or_default();
     if !is_exact {
@@ -107,14 +121,39 @@ pub(crate) fn sort(rows: &Batch, key: &Key) -> Sorted {
     Sorted { order: Some(order), starts }
 }
 
-/// Sorts numbers whose low bits are their rows.
-fn sort_numbers<N: Ord + Copy + Into<u128>>(mut numbers: Vec<N>, row_bits: u32) -> Sorted {
-    // The stable sort finds and merges the sorted runs that rows mostly arrive in.
-    numbers.sort();
+/// Sorts numbers of so many bits, whose low bits are their rows.
+fn sort_numbers<N: Ord + Copy + Into<u128>>(mut numbers: Vec<N>, row_bits: u32, bits: u32) -> Sorted {
+    const FEW_STRETCHES: usize = 8;
+    if numbers.chunk_by(|a, b| a < b).nth(FEW_STRETCHES).is_none() {
+        // The stable sort finds the sorted stretches, and merges them.
+        numbers.sort();
+    } else if bits - row_bits <= 4 * DIGIT_BITS && numbers.len() > 1 << DIGIT_BITS {
+        sort_by_digits(&mut numbers, row_bits..bits);
+    } else {
+        numbers.sort_unstable();
+    }
     let (row_mask, mut starts) = ((1_u128 << row_bits) - 1, Vec::with_capacity(numbers.len() + 1));
     let is_new_key = |&place: &usize| place == 0 || numbers[place - 1].into() ^ numbers[place].into() > row_mask;
     starts.extend((0..numbers.len()).filter(is_new_key).chain([numbers.len()]).map(|place| place as u32));
     Sorted { order: Some(numbers.iter().map(|&number| (number.into() & row_mask) as u32).collect()), starts }
+}
+
+const DIGIT_BITS: u32 = 11;
+
+/// A radix sort by these bits. It is stable, so the rows below them need no pass.
+fn sort_by_digits<N: Copy + Into<u128>>(numbers: &mut Vec<N>, bits: std::ops::Range<u32>) {
+    let mut sorted = numbers.clone();
+    for shift in bits.step_by(DIGIT_BITS as usize) {
+        let (mut next, digit) =
+            ([0_u32; 1 << DIGIT_BITS], |number: N| (number.into() >> shift) as usize % (1 << DIGIT_BITS));
+        numbers.iter().for_each(|&number| next[digit(number)] += 1);
+        next.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
+        for &number in numbers.iter() {
+            sorted[next[digit(number)] as usize] = number;
+            next[digit(number)] += 1;
+        }
+        std::mem::swap(numbers, &mut sorted);
+    }
 }
 
 fn starts_if_sorted(rows: &Batch, key: &Key) -> Option<Vec<u32>> {

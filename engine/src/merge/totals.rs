@@ -9,13 +9,13 @@ use std::cmp::Ordering;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
-use rulefold_rules::data::{Batch, KeyTable, Lane};
+use rulefold_rules::data::{Batch, KeyTable, Lane, Share};
 use rulefold_rules::machine::{Made, Part};
 use rulefold_rules::model::Aggregation;
 use rulefold_rules::program::{Output, Program};
 use rulefold_rules::value::{Cell, Heap, decimal};
 
-use super::{Contribution, Hidden, Key, Origin, Run, Shape, sort};
+use super::{Contribution, Hidden, Key, Pile, Shape, sort};
 use crate::parallel::locked;
 
 /// More threads would wait for each other, and more shards would cut a batch too small to overlap its cache misses.
@@ -38,9 +38,13 @@ struct Shard {
     carries: Vec<(u32, usize, Cell)>,
     /// The entries of the rows that are being added.
     entries: Vec<u32>,
+    share: Share,
 }
 
 pub(crate) struct Totals<'a> {
+    pile: &'a Pile<'a>,
+    /// A shard that grows beyond so many bytes goes to the pile, and starts again.
+    shard_bytes: usize,
     shape: &'a Shape<'a>,
     program: &'a Program,
     contribution: Contribution,
@@ -50,7 +54,8 @@ pub(crate) struct Totals<'a> {
 
 impl<'a> Totals<'a> {
     /// `None` where the order of records, or their files, matter.
-    pub fn new(shape: &'a Shape, program: &'a Program, contribution: Contribution) -> Option<Totals<'a>> {
+    pub fn new(pile: &'a Pile, program: &'a Program) -> Option<Totals<'a>> {
+        let (shape, contribution) = (pile.shape, pile.contribution);
         let (schema, mut members, mut family_of) = (shape.schema, Vec::<Vec<usize>>::new(), Vec::new());
         if schema.is_ordered()
             || shape.column(Hidden::Mode).is_some()
@@ -93,6 +98,7 @@ impl<'a> Totals<'a> {
                     table: KeyTable::new(key.len(), payload.clone()),
                     carries: Vec::new(),
                     entries: Vec::new(),
+                    share: pile.budget.take(0),
                 })
             };
             Family {
@@ -102,7 +108,10 @@ impl<'a> Totals<'a> {
                 measures,
             }
         });
-        Some(Totals { shape, program, contribution, families: families.collect(), family_of })
+        let families: Vec<Family> = families.collect();
+        let shards: usize = families.iter().map(|family| family.shards.len()).sum();
+        let shard_bytes = (pile.budget.room() / 8 * 7).max(pile.budget.least()) / shards.max(1);
+        Some(Totals { pile, shard_bytes, shape, program, contribution, families, family_of })
     }
 
     pub fn add(&self, made: &Made) {
@@ -134,6 +143,10 @@ impl<'a> Totals<'a> {
                 shard.entries = hashes;
                 shard.table.insert_hashed(&keys, made.heap, &rows, &mut shard.entries);
                 self.add_measures(family, shard, kin, &rows, made.heap);
+                shard.share.set(shard.table.bytes());
+                if shard.share.bytes() > self.shard_bytes {
+                    self.empty(family, shard);
+                }
             }
         }
     }
@@ -158,28 +171,25 @@ impl<'a> Totals<'a> {
         }
     }
 
-    pub fn into_runs(self) -> Vec<Run> {
+    /// Moves all totals to the pile.
+    pub fn finish(self) {
         let shards: Vec<_> =
             self.families.iter().flat_map(|family| family.shards.iter().map(move |shard| (family, shard))).collect();
-        let runs = shards.into_par_iter().with_max_len(1).flat_map_iter(|(family, shard)| {
-            // Taken out, so that the next runs can have its memory.
-            let empty = Shard { table: KeyTable::new(0, Vec::new()), carries: Vec::new(), entries: Vec::new() };
-            let shard = std::mem::replace(&mut *locked(shard), empty);
-            self.runs_of(family, &shard)
-        });
-        runs.collect()
+        shards.into_par_iter().with_max_len(1).for_each(|(family, shard)| self.empty(family, &mut locked(shard)));
     }
 
-    fn runs_of(&self, family: &Family, shard: &Shard) -> Vec<Run> {
+    fn empty(&self, family: &Family, shard: &mut Shard) {
         // Small enough to be sorted in the cache.
         const RUN_ROWS: usize = 1 << 14;
-        let (table, mut runs, mut rows) = (&shard.table, Vec::new(), Batch::new(self.shape.width()));
+        let (table, mut rows) = (&shard.table.take(), Batch::new(self.shape.width()));
+        shard.share.set(0);
         let key =
             Key(family.key.iter().enumerate().map(|(place, &field)| (place, self.shape.is_text(field))).collect());
         let mut seal = |entries: &[u32], group: usize, carry: Option<(usize, Cell)>| {
             self.unfold(family, table, group, entries, carry, &mut rows);
             self.contribution.apply_sign(&mut rows, self.shape);
-            runs.push(Run::new(&rows, self.shape, Origin { part: self.contribution.part, file: None }, 0));
+            // Their order means nothing, so all count as one piece.
+            self.pile.add_sorted(&rows, None, 0);
         };
         let mut keys = Batch::new(family.key.len());
         for start in (0..table.len()).step_by(RUN_ROWS) {
@@ -191,10 +201,9 @@ impl<'a> Totals<'a> {
                 .map_or(all.collect(), |order| order.iter().map(|row| start as u32 + row).collect());
             family.groups.iter().for_each(|&group| seal(&entries, group, None));
         }
-        for &(entry, column, amount) in &shard.carries {
+        for (entry, column, amount) in shard.carries.drain(..) {
             seal(&[entry], family.measures[column - family.key.len()].0, Some((column, amount)));
         }
-        runs
     }
 
     /// Fills `rows` with one group's records of these entries, or with only a carry of one.

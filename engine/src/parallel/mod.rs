@@ -4,18 +4,19 @@ mod queue;
 mod selected;
 mod turnstile;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rulefold_rules::data::KeyTable;
+use rulefold_rules::data::{KeyTable, Lane};
 use rulefold_rules::machine::{Context, Outcome, Pipeline, Records, Sink, States};
 use rulefold_rules::program::Program;
-use rulefold_rules::value::Cell;
+use rulefold_rules::value::{Cell, Heap};
 
 pub(crate) use self::queue::Queue;
 pub(crate) use self::selected::Selected;
 pub(crate) use self::turnstile::Turnstile;
+use crate::api::Project;
 use crate::error::{Error, Result};
+use crate::spill::BoundedTable;
 
 /// A panic in one thread is raised again by the pool, so the others need not fail on its lock too.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -82,11 +83,11 @@ pub(crate) trait Worker: Send {
 }
 
 pub(crate) struct Scan<'a> {
+    pub project: &'a Project,
     pub input: &'a dyn Input,
     pub program: &'a Program,
     pub context: &'a Context,
-    pub package_size: usize,
-    pub cancelled: &'a AtomicBool,
+
     /// Told the share of the input that each finished piece was.
     pub progress: &'a (dyn Fn(f64) + Sync),
     /// Told that the pieces after this one will not be wanted.
@@ -94,7 +95,8 @@ pub(crate) struct Scan<'a> {
 }
 
 struct Shards<'a> {
-    tables: &'a [Turnstile<KeyTable>],
+    tables: &'a [Turnstile<BoundedTable>],
+    error: OnceLock<Error>,
     piece: usize,
     is_last: bool,
 }
@@ -104,8 +106,11 @@ impl States for Shards<'_> {
         self.tables.len()
     }
 
-    fn visit(&self, shard: usize, work: &mut dyn FnMut(&mut KeyTable)) {
-        self.tables[shard].pass_part(self.piece, self.is_last, work);
+    fn visit(&self, shard: usize, keys: &[Lane], heap: &Heap, rows: &[u32], work: &mut dyn FnMut(&mut KeyTable)) {
+        self.tables[shard].pass_part(self.piece, self.is_last, |table| match table.with(keys, heap, rows) {
+            Ok(table) => work(table),
+            Err(error) => _ = self.error.set(error),
+        });
     }
 }
 
@@ -117,7 +122,7 @@ impl States for NoStates {
         0
     }
 
-    fn visit(&self, _: usize, _: &mut dyn FnMut(&mut KeyTable)) {}
+    fn visit(&self, _: usize, _: &[Lane], _: &Heap, _: &[u32], _: &mut dyn FnMut(&mut KeyTable)) {}
 }
 
 impl Scan<'_> {
@@ -126,24 +131,26 @@ impl Scan<'_> {
         let (weights, program) = (self.input.weights(), self.program);
         let total = weights.iter().sum::<u64>().max(1) as f64;
         let shards = if program.states.is_empty() { 0 } else { 2 * rayon::current_num_threads() };
-        let table = || KeyTable::new(program.state_key.len(), vec![Cell::UNSET; program.states.len()]);
+        let (budget, cancelled) = (&self.project.warehouse.budget, &self.project.settings.cancelled);
+        let table =
+            || BoundedTable::new(program.state_key.len(), vec![Cell::UNSET; program.states.len()], budget, shards);
         let tables: Vec<_> = (0..shards).map(|_| Turnstile::new(table())).collect();
         let closing = &|piece: usize| {
             self.input.close_after(piece);
             tables.iter().for_each(|table| table.close_after(piece));
             (self.closing)(piece);
         };
-        let queue = Queue::new(weights.len(), self.cancelled, closing);
+        let queue = Queue::new(weights.len(), cancelled, closing);
         queue.run(|| {
             let (mut worker, mut open) = (worker(), self.input.opener());
-            let mut pipeline = Pipeline::new(program, self.context, self.package_size);
+            let mut pipeline = Pipeline::new(program, self.context, self.project.package_size());
             queue.drain(&mut |piece| {
                 let mut goes_on = None;
                 let read = open(piece, &mut |package| {
-                    Error::unless_cancelled(self.cancelled)?;
-                    let states = Shards { tables: &tables, piece, is_last: package.is_last() };
-                    goes_on =
-                        Some(worker.take(piece, package, &mut |records, sink| pipeline.run(records, &states, sink))?);
+                    Error::unless_cancelled(cancelled)?;
+                    let states = Shards { tables: &tables, error: OnceLock::new(), piece, is_last: package.is_last() };
+                    let taken = worker.take(piece, package, &mut |records, sink| pipeline.run(records, &states, sink));
+                    goes_on = Some(states.error.into_inner().map_or(taken, Err)?);
                     // Only an error stops the rest of a piece from being made.
                     if goes_on == Some(true) { Ok(()) } else { Err(Error::failed("no more is wanted")) }
                 });

@@ -3,6 +3,7 @@
 use rulefold_rules::data::{Batch, KeyTable, Lane, MISSING};
 use rulefold_rules::value::{Cell, Value};
 
+use crate::error::Result;
 use crate::merge::{Gathered, Origin, Runs};
 
 /// A contribution's claim to replace the stored rows in its slice and scope, and those of earlier contributions.
@@ -18,19 +19,28 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub fn new(part: usize, slice: Vec<(usize, Value)>, scope: &[usize], takes_latest: bool, runs: &Runs) -> Claim {
-        let (mut table, mut values, mut entries) =
-            (KeyTable::new(scope.len(), vec![Cell::ZERO]), Batch::new(scope.len()), Vec::new());
-        for run in runs.0.iter().filter(|run| run.origin.part == part && !scope.is_empty()) {
-            values.clear();
-            run.unpack(scope.iter().copied(), 0..run.rows, &mut values);
-            let lanes: Vec<Lane> = values.columns.iter().map(|cells| Lane::column(cells)).collect();
-            table.insert(&lanes, &values.heap, &Vec::from_iter(0..run.rows as u32), &mut entries);
+    pub fn new(
+        part: usize,
+        slice: Vec<(usize, Value)>,
+        scope: &[usize],
+        takes_latest: bool,
+        runs: &Runs,
+    ) -> Result<Claim> {
+        let (mut table, mut entries) = (KeyTable::new(scope.len(), vec![Cell::ZERO]), Vec::new());
+        let slices = runs.of_part(Some(part).filter(|_| !scope.is_empty()));
+        for batch in runs.batches(&slices, scope.iter().copied()) {
+            let (run, values) = batch?;
+            table.insert(
+                &values.lanes(0..scope.len()),
+                &values.heap,
+                &Vec::from_iter(0..values.rows as u32),
+                &mut entries,
+            );
             entries.iter().for_each(|&entry| {
                 *table.cell_mut(entry, scope.len()) = Cell::new(run.origin.file.unwrap_or(0) as i128)
             });
         }
-        Claim { part, slice, scope: (!scope.is_empty()).then(|| (scope.to_vec(), table)), takes_latest }
+        Ok(Claim { part, slice, scope: (!scope.is_empty()).then(|| (scope.to_vec(), table)), takes_latest })
     }
 
     /// For each row that it covers, the last file that has the row's scope value.

@@ -3,7 +3,8 @@
 use rayon::prelude::*;
 
 use super::{Claim, claims};
-use crate::merge::{Hidden, Runs, Shape, sort};
+use crate::error::Result;
+use crate::merge::{Gathered, Hidden, Runs, Shape, sort};
 
 pub(crate) struct Duplicate {
     pub key: String,
@@ -12,14 +13,13 @@ pub(crate) struct Duplicate {
 }
 
 /// The lowest key that two records of this contribution have.
-pub(crate) fn first_duplicate(runs: &Runs, part: usize, shape: &Shape, claims: &[Claim]) -> Option<Duplicate> {
+pub(crate) fn first_duplicate(runs: &Runs, part: usize, shape: &Shape, claims: &[Claim]) -> Result<Option<Duplicate>> {
     const RANGE_ROWS: usize = 1 << 16;
-    let slices: Vec<_> = runs.0.iter().map(|run| 0..if run.origin.part == part { run.rows } else { 0 }).collect();
+    let slices = runs.of_part(Some(part));
     let splitters =
         runs.splitters(&slices, &shape.key, slices.iter().map(|slice| slice.len()).sum::<usize>() / RANGE_ROWS + 1);
-    let (order, line) = (shape.schema.order(), shape.column(Hidden::Line)?);
-    (0..=splitters.rows).into_par_iter().find_map_first(|piece| {
-        let mut gathered = runs.gather(&runs.between(&slices, &shape.key, &splitters, piece), shape.width());
+    let (order, Some(line)) = (shape.schema.order(), shape.column(Hidden::Line)) else { return Ok(None) };
+    let first = |mut gathered: Gathered| {
         claims::drop_superseded(claims, runs, &mut gathered);
         let sorted = sort(&gathered.rows, &shape.schema.sort_key(&order));
         let mut same = sorted.keys().find(|same| same.len() > 1)?.map(|row| row as usize);
@@ -28,5 +28,7 @@ pub(crate) fn first_duplicate(runs: &Runs, part: usize, shape: &Shape, claims: &
             (runs.0[gathered.runs[row] as usize].origin.file, gathered.rows.columns[line][row].get() as u64)
         };
         Some(Duplicate { key: shape.schema.describe(&order, &gathered.rows, rows[0]), records: rows.map(record) })
-    })
+    };
+    let gather = |piece| runs.gather(&runs.between(&slices, &shape.key, &splitters, piece)?, shape.width());
+    (0..=splitters.rows).into_par_iter().find_map_first(|piece| gather(piece).map(first).transpose()).transpose()
 }

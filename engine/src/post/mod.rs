@@ -4,6 +4,7 @@ mod claims;
 mod duplicates;
 mod keyed;
 mod ranges;
+mod sparse;
 mod staging;
 mod validity;
 
@@ -11,7 +12,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use rayon::prelude::*;
-use rulefold_rules::data::Batch;
+use rulefold_rules::data::{Batch, Budget};
 use rulefold_rules::model::Kind;
 
 pub(crate) use self::claims::Claim;
@@ -19,7 +20,7 @@ pub(crate) use self::duplicates::first_duplicate;
 use self::ranges::Task;
 use crate::error::{Error, Result};
 use crate::merge::{Gathered, Overwrites, Runs, Shape, fold, sort};
-use crate::store::{DataFile, Draft, Extra, Table};
+use crate::store::{DataFile, Draft, Extra, Original, Table};
 use crate::view::Enricher;
 
 pub(crate) struct Posting<'a> {
@@ -38,6 +39,7 @@ pub(crate) struct Posting<'a> {
     pub rewrites_all: bool,
     /// How many rows make a full file.
     pub file_rows: usize,
+    pub budget: &'a Budget,
     pub cancelled: &'a AtomicBool,
 }
 
@@ -113,10 +115,10 @@ impl Posting<'_> {
         self.rewrites_all || !self.claims.is_empty() || !self.enrichers.is_empty()
     }
 
-    fn gather(&self, slices: &[Range<usize>]) -> Gathered {
-        let mut gathered = self.runs.gather(slices, self.shape.width());
+    fn gather(&self, slices: &[Range<usize>]) -> Result<Gathered> {
+        let mut gathered = self.runs.gather(slices, self.shape.width())?;
         claims::drop_superseded(self.claims, self.runs, &mut gathered);
-        gathered
+        Ok(gathered)
     }
 
     fn post_range(&self, task: &Task, logs: bool) -> Result<Effect> {
@@ -124,18 +126,27 @@ impl Posting<'_> {
         let (schema, files) = (self.shape.schema, &self.files[task.files.clone()]);
         let old = task.own_part(self.read(files)?, &self.shape.key);
         let mut replaced = claims::covered(self.claims, &old);
-        let Gathered { rows: mut new, runs } = self.gather(&task.slices(self));
+        let Gathered { rows: mut new, runs } = self.gather(&task.slices(self)?)?;
         let (sorted, origin) =
             (sort(&new, &self.shape.key), |row: u32| self.runs.0[runs[row as usize] as usize].origin);
         let overwrites = match schema.validity {
             Some(validity) => validity::apply(&old, &mut replaced, &mut new, &sorted, schema, validity, origin),
             None => fold(&mut new, &sorted, self.shape, origin).map_err(|it| self.overflow(it.column, &new, it.row))?,
         };
-        let keyed::Merged { rows, changes, effect, has_changed } = self.merge(&old, &replaced, new, logs)?;
+        let keyed::Merged { rows, changes, effect, has_changed } = match self.is_sparse(&old, &new) {
+            true => self.merge_sparse(old, new, logs)?,
+            false => self.merge(&old, &replaced, new, logs)?,
+        };
         let mut effect = Effect { overwrites, ..effect };
         if effect.inexact.is_none() && (has_changed || task.must_rewrite || self.rewrites_all) {
             effect.removed = files.to_vec();
-            effect.added = self.write_rows(&rows, 0)?;
+            effect.added = match files {
+                [file] if effect.inserted + effect.deleted == 0 && rows.rows == file.rows() && !self.rewrites_all => {
+                    let original = Original { bytes: self.table.bytes(file)?, changed: effect.updated_fields.clone() };
+                    vec![self.draft.write_rows(&rows, 0..rows.rows, schema, self.extra, 0, Some(original))?]
+                }
+                _ => self.write_rows(&rows, 0)?,
+            };
             effect.changes.extend((changes.rows > 0).then(|| self.draft.write_changes(changes, schema)).transpose()?);
         }
         Ok(effect)
@@ -150,7 +161,7 @@ impl Posting<'_> {
                 self.shape.schema.validity.is_some() && self.shape.key.compare(rows, end - 1, rows, end).is_eq()
             };
             let end = (start + size..rows.rows).find(|end| !splits_key(end)).unwrap_or(rows.rows);
-            files.push(self.draft.write_rows(rows, start..end, self.shape.schema, self.extra, first_row)?);
+            files.push(self.draft.write_rows(rows, start..end, self.shape.schema, self.extra, first_row, None)?);
             start = end;
         }
         Ok(files)

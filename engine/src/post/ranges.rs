@@ -8,13 +8,13 @@ use rulefold_rules::data::Batch;
 
 use super::Posting;
 use crate::error::Result;
-use crate::merge::Key;
+use crate::merge::{Key, Slices};
 
 #[derive(Clone)]
 pub(super) struct Task {
     pub files: Range<usize>,
     /// The incoming rows, as a slice of each run.
-    slices: Arc<Vec<Range<usize>>>,
+    slices: Arc<Slices>,
     /// Where these are too many for one task: the keys that cut them, and which piece this is.
     piece: Option<(Arc<Batch>, usize)>,
     /// Whether other tasks depend on the files being replaced.
@@ -26,19 +26,17 @@ impl Task {
         self.slices.iter().map(Range::len).sum()
     }
 
-    pub fn slices(&self, posting: &Posting) -> Vec<Range<usize>> {
+    pub fn slices(&self, posting: &Posting) -> Result<Slices> {
         match &self.piece {
             Some((splitters, piece)) => posting.runs.between(&self.slices, &posting.shape.key, splitters, *piece),
-            None => self.slices.to_vec(),
+            None => Ok(self.slices.to_vec()),
         }
     }
 
     /// The stored rows that belong to this piece.
     pub fn own_part(&self, rows: Batch, key: &Key) -> Batch {
         let Some((splitters, piece)) = self.piece.as_ref().filter(|_| rows.rows > 0) else { return rows };
-        let cut = |splitter| {
-            key.position(rows.rows, splitters, splitter, false, |column, row| (rows.columns[column][row], &rows.heap))
-        };
+        let cut = |splitter| key.position_in(&rows, splitters, splitter, false);
         rows.slice(
             (if *piece == 0 { 0 } else { cut(piece - 1) })..if *piece == splitters.rows {
                 rows.rows
@@ -78,17 +76,16 @@ impl Posting<'_> {
             (self.table.bounds(schema, |file| &file.tags.first)?, self.table.bounds(schema, |file| &file.tags.last)?);
         let splitters = firsts.slice(1..firsts.rows);
         let each = self.files.par_iter().enumerate().map(|(place, file)| {
-            let slices = self.runs.between(&self.runs.whole(), key, &splitters, place);
-            let reaches_in = |(run, slice): (&crate::merge::Run, &Range<usize>)| {
-                !slice.is_empty() && run.position(key, &lasts, place, true) > slice.start
-            };
+            let slices = self.runs.between(&self.runs.whole(), key, &splitters, place)?;
             // Keys that all come after a full file, as new documents do, leave it alone.
-            let is_spared = file.rows() >= self.file_rows / 2 && !self.touches_all();
-            let is_beyond =
-                slices.iter().any(|slice| !slice.is_empty()) && !self.runs.0.iter().zip(&slices).any(reaches_in);
-            task(if is_spared && is_beyond { place + 1..place + 1 } else { place..place + 1 }, slices)
+            let mut is_spared =
+                file.rows() >= self.file_rows / 2 && !self.touches_all() && slices.iter().any(|it| !it.is_empty());
+            for (run, slice) in self.runs.0.iter().zip(&slices).filter(|(_, slice)| !slice.is_empty()) {
+                is_spared = is_spared && run.position(key, &lasts, place, true)? <= slice.start;
+            }
+            Ok(task(if is_spared { place + 1..place + 1 } else { place..place + 1 }, slices))
         });
-        Ok(each.collect())
+        each.collect()
     }
 
     /// Joins small neighbours when one of them is written anyway, so that deletions leave no litter of tiny files.

@@ -8,7 +8,8 @@ use rulefold_rules::value::Cell;
 
 use super::{Effect, Posting, claims};
 use crate::error::{Error, Result};
-use crate::store::{Change, net};
+use crate::merge::Slices;
+use crate::store::{Change, DataFile};
 
 impl Posting<'_> {
     pub(super) fn post_staging(&self) -> Result<Effect> {
@@ -42,7 +43,7 @@ impl Posting<'_> {
     }
 
     /// The runs in their order, cut into the rows for one file each.
-    fn pieces(&self) -> Vec<Vec<Range<usize>>> {
+    fn pieces(&self) -> Vec<Slices> {
         let piece = |first: usize| {
             let mut passed = 0;
             let slices = self.runs.0.iter().map(|run| {
@@ -53,11 +54,11 @@ impl Posting<'_> {
             });
             slices.collect()
         };
-        (0..self.runs.0.iter().map(|run| run.rows).sum()).step_by(self.file_rows).map(piece).collect()
+        (0..self.runs.rows()).step_by(self.file_rows).map(piece).collect()
     }
 
     fn arrivals(&self, slices: &[Range<usize>], first: usize) -> Result<Batch> {
-        let mut rows = self.gather(slices).rows;
+        let mut rows = self.gather(slices)?.rows;
         rows.columns.truncate(self.shape.schema.fields.len());
         rows.columns.iter_mut().flatten().filter(|cell| cell.is_null()).for_each(|cell| *cell = Cell::NULL);
         self.enrich(&mut rows, first).map(|()| rows)
@@ -94,36 +95,54 @@ impl Posting<'_> {
 
     /// The rows that no claim covers stay, and the new ones follow them. Only rows that really come or go are logged.
     fn replace_rows(&self) -> Result<Effect> {
-        let (schema, old, new) = (self.shape.schema, self.read(self.files)?, self.arrivals(&self.runs.whole(), 0)?);
-        let covered = claims::covered(self.claims, &old);
-        let (mut rows, mut gone) = (Batch::new(schema.fields.len()), Batch::new(schema.fields.len()));
-        let (going, staying): (Vec<usize>, Vec<usize>) = (0..old.rows).partition(|&row| covered[row]);
-        rows.extend(&old, staying.into_iter());
-        rows.extend(&new, 0..new.rows);
-        let all = schema.sort_key(&Vec::from_iter(0..schema.fields.len()));
-        if !self.rewrites_all
-            && rows.rows == old.rows
-            && (0..rows.rows).all(|row| all.compare(&rows, row, &old, row).is_eq())
-        {
+        let (schema, pieces, stored) = (self.shape.schema, self.pieces(), self.files.len());
+        // The stored files come first, and then the pieces of the runs.
+        let rows_of = |piece: usize, is_covered: bool| {
+            let Some(file) = self.files.get(piece) else {
+                return self.arrivals(&pieces[piece - stored], (piece - stored) * self.file_rows);
+            };
+            let mut rows = self.read(std::slice::from_ref(file))?;
+            let chosen = (0..).zip(claims::covered(self.claims, &rows)).filter(|&(_, it)| it == is_covered);
+            rows.keep(&Vec::from_iter(chosen.map(|(row, _)| row)));
+            Ok(rows)
+        };
+        let (count, kind) =
+            (stored + pieces.len(), |piece| if piece < stored { Change::Delete } else { Change::Insert });
+        let changes = |piece| {
+            Error::unless_cancelled(self.cancelled)?;
+            Ok(marked(rows_of(piece, true)?, kind(piece)))
+        };
+        let netted = self.draft.write_net(count, &changes, schema, self.budget)?;
+        if netted.files.is_empty() && !self.rewrites_all && self.are_stored((0..count).map(|it| rows_of(it, false)))? {
             return Ok(Effect::default());
         }
-        gone.extend(&old, going.into_iter());
-        drop(old);
-        let changes = net(
-            Batch::joined(schema.fields.len() + 1, vec![marked(gone, Change::Delete), marked(new, Change::Insert)]),
-            schema,
-        );
-        let inserted = changes.columns[schema.fields.len()].iter().filter(|&&kind| Change::adds(kind)).count() as u64;
-        let (deleted, changes) = (changes.rows as u64 - inserted, vec![self.draft.write_changes(changes, schema)?]);
-        Ok(Effect {
-            added: self.write_rows(&rows, 0)?,
-            removed: self.files.to_vec(),
-            changes,
-            inserted,
-            deleted,
-            is_reordered: true,
-            ..Effect::default()
-        })
+        let written = Effect::of_all((0..count).into_par_iter().map(|piece| {
+            Error::unless_cancelled(self.cancelled)?;
+            let first = self.files.iter().take(piece).map(DataFile::rows).sum::<usize>()
+                + piece.saturating_sub(stored) * self.file_rows;
+            Ok(Effect { added: self.write_rows(&rows_of(piece, false)?, first)?, ..Effect::default() })
+        }))?;
+        let (removed, changes, inserted, deleted) = (self.files.to_vec(), netted.files, netted.come, netted.gone);
+        Ok(Effect { removed, changes, inserted, deleted, is_reordered: true, ..written })
+    }
+
+    /// Whether these rows, which are as many as the stored ones, are those in the same order.
+    fn are_stored(&self, batches: impl Iterator<Item = Result<Batch>>) -> Result<bool> {
+        let all = self.shape.schema.sort_key(&Vec::from_iter(0..self.shape.schema.fields.len()));
+        let (mut files, mut old, mut next) = (self.files.chunks(1), Batch::default(), 0);
+        for rows in batches {
+            let rows = rows?;
+            for row in 0..rows.rows {
+                if next == old.rows {
+                    (old, next) = (self.read(files.next().unwrap_or_default())?, 0);
+                }
+                if next == old.rows || all.compare(&rows, row, &old, next).is_ne() {
+                    return Ok(false);
+                }
+                next += 1;
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
-use rulefold_rules::data::Batch;
+use rulefold_rules::data::{Batch, Budget};
 use rulefold_rules::value::{Cell, Heap};
 
 use super::{DataFile, Extra, Posted, Schema, Table};
@@ -72,7 +72,7 @@ impl Table {
 
     /// What every commit from this version on has changed, rollbacks too. `None` if reading all rows would be quicker, or
     /// if the definition has changed on the way.
-    pub fn changes_since(&self, version: u64, schema: &Schema) -> Result<Option<Batch>> {
+    pub fn changes_since(&self, version: u64, schema: &Schema, budget: &Budget) -> Result<Option<Batch>> {
         let mut known: HashMap<String, DataFile> =
             self.at(version)?.state.files.into_iter().map(|it| (it.path.clone(), it)).collect();
         let mut files = Vec::new();
@@ -87,7 +87,9 @@ impl Table {
             files.extend(if has_changes { entry.changes } else { entry.added }.into_iter().map(|file| (file, false)));
             files.extend(removed.into_iter().filter(|_| !has_changes).map(|file| (file, true)));
         }
-        if files.iter().map(|(file, _)| file.rows()).sum::<usize>() > (self.rows() / 2).max(1 << 20) {
+        if files.iter().map(|(file, _)| file.rows()).sum::<usize>()
+            > (self.rows() / 2).max(1 << 20).min(most_changes(schema, budget))
+        {
             return Ok(None);
         }
         let parts = files.par_iter().map(|(file, is_removed)| {
@@ -107,6 +109,11 @@ impl Table {
         let parts = files.par_iter().map(|file| self.read_changes(file, schema)).collect::<Result<_>>()?;
         Ok(Batch::joined(schema.fields.len() + 1, parts))
     }
+}
+
+/// How many changes can be taken at once, in memory.
+pub(crate) fn most_changes(schema: &Schema, budget: &Budget) -> usize {
+    (budget.limit / 4).max(16 << 20) / size_of::<Cell>() / (schema.fields.len() + 1)
 }
 
 /// Cancels each row that goes against an equal one that comes. Gives the rest in key order, with a row that goes and

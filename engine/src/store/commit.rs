@@ -13,7 +13,7 @@ use rulefold_rules::value::printed;
 use super::log::{Action, CommitInfo, DataFile, Entry, KIND_PROPERTY, Metadata, Protocol, Removal, Tags};
 use super::statistics::statistics;
 use super::table::{CHECKPOINT_EVERY, LOG, OWN};
-use super::{Change, Extra, FORMAT, Note, Schema, Table, checkpoint, parquet};
+use super::{Change, Extra, FORMAT, Note, Original, Schema, Table, checkpoint, parquet};
 use crate::error::{Error, Result};
 use crate::parallel::locked;
 use crate::warehouse::{Disk, Step};
@@ -70,18 +70,9 @@ impl Draft {
         self.write(&format!("{OWN}/{start}"), "json", bytes)
     }
 
-    fn write_parquet(
-        &self,
-        start: &str,
-        rows: &Batch,
-        range: Range<usize>,
-        schema: &Schema,
-        extra: Extra,
-    ) -> Result<DataFile> {
-        let bytes =
-            parquet::write(rows, range.clone(), schema, extra).map_err(Error::on("encode rows for", &self.folder))?;
-        let tags = Tags { rows: range.len().to_string(), checksum: parquet::checksum(&bytes), ..Tags::default() };
-        let (path, size) = (self.write(start, "parquet", &bytes)?, bytes.len() as u64);
+    fn write_parquet(&self, start: &str, bytes: &[u8], rows: usize) -> Result<DataFile> {
+        let tags = Tags { rows: rows.to_string(), checksum: parquet::checksum(bytes), ..Tags::default() };
+        let (path, size) = (self.write(start, "parquet", bytes)?, bytes.len() as u64);
         Ok(DataFile {
             path,
             partition_values: BTreeMap::new(),
@@ -101,6 +92,7 @@ impl Draft {
         schema: &Schema,
         extra: Extra,
         first_row: usize,
+        original: Option<Original>,
     ) -> Result<DataFile> {
         let key = |row: usize| {
             let value = |&field: &usize| {
@@ -114,12 +106,14 @@ impl Draft {
                 schema.key.iter().map(value).collect()
             })
         };
-        let mut file = self.write_parquet("part", rows, range.clone(), schema, extra)?;
+        let (bytes, described) = parquet::write(rows, range.clone(), schema, extra, original)
+            .map_err(Error::on("encode rows for", &self.folder))?;
+        let mut file = self.write_parquet("part", &bytes, range.len())?;
         (file.tags.first, file.tags.last) = (key(range.start), key(range.end - 1));
         Ok(DataFile {
             modification_time: Some(crate::now_micros() / 1000),
             data_change: true,
-            stats: Some(statistics(rows, range, schema)),
+            stats: Some(statistics(rows, range, schema, described.columns())),
             ..file
         })
     }
@@ -127,7 +121,9 @@ impl Draft {
     /// Writes rows that are each followed by their kind of change.
     pub fn write_changes(&self, mut rows: Batch, schema: &Schema) -> Result<DataFile> {
         Change::translate(&mut rows.columns[schema.fields.len()], &mut rows.heap, true);
-        self.write_parquet(&format!("{CHANGE_DATA}/cdc"), &rows, 0..rows.rows, schema, Extra::Change)
+        let (bytes, _) = parquet::write(&rows, 0..rows.rows, schema, Extra::Change, None)
+            .map_err(Error::on("encode rows for", &self.folder))?;
+        self.write_parquet(&format!("{CHANGE_DATA}/cdc"), &bytes, rows.rows)
     }
 
     /// Leaves the files without a commit, for a rehearsal that goes on to read them.

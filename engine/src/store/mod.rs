@@ -5,17 +5,18 @@ mod checkpoint;
 mod commit;
 mod facts;
 mod log;
+mod netting;
 mod parquet;
 mod schema;
 mod statistics;
 mod table;
 
-pub(crate) use changes::{Change, net};
+pub(crate) use changes::{Change, most_changes, net};
 pub(crate) use commit::{CHANGE_DATA, Commit, Draft};
 pub(crate) use facts::{Basis, Cursor, Feed, FeedUpdate, Note, Position, Posted, StackFile, TakenFile};
 pub(crate) use log::DataFile;
-pub(crate) use parquet::Extra;
 pub use parquet::ParquetWriter;
+pub(crate) use parquet::{Extra, Original};
 pub(crate) use schema::{Column, Schema};
 pub(crate) use table::{LOG, OWN, Table};
 

@@ -77,6 +77,11 @@ impl Schema {
         }
     }
 
+    /// For rows that are no store's, and are only put in order.
+    pub fn sorted_by(fields: Vec<Column>, key: Vec<usize>) -> Schema {
+        Schema { kind: Kind::Standard, fields, key, validity: None }
+    }
+
     /// With only these fields, among which are those of the key and the validity.
     pub fn only(&self, fields: &[usize]) -> Schema {
         let place = |field: usize| fields.iter().position(|&it| it == field).unwrap_or_default();

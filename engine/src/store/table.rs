@@ -5,7 +5,6 @@ use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::Kind;
 use rulefold_rules::value::{Cell, Spelling, Type, parse};
@@ -258,17 +257,6 @@ impl Table {
     ) -> Result<()> {
         parquet::read(self.bytes(file)?, schema, wanted, extra, out)
             .map_err(|why| self.damaged(file, &format!("cannot be read: {why}")))
-    }
-
-    /// These fields of all rows, in this order.
-    pub fn read_fields(&self, schema: &Schema, fields: &[usize]) -> Result<Batch> {
-        let each = self.state.files.par_iter().map(|file| {
-            let mut rows = Batch::new(schema.fields.len());
-            self.read(file, schema, &|field| fields.contains(&field), Extra::None, &mut rows)?;
-            rows.columns = fields.iter().map(|&field| std::mem::take(&mut rows.columns[field])).collect();
-            Ok(rows)
-        });
-        Ok(Batch::joined(fields.len(), each.collect::<Result<_>>()?))
     }
 
     /// The rows as a program's input, which reads these fields and the key.

@@ -59,6 +59,7 @@ struct Visitor<T, F> {
     visit: F,
 }
 
+type Visit<'a, T> = &'a (dyn Fn(&mut T, Place, &dyn Package, Run) -> Result<()> + Sync + 'a);
 type Run<'a> = &'a mut dyn FnMut(&dyn Records, Sink) -> Outcome;
 
 impl<T: Send, F: FnMut(&mut T, Place, &dyn Package, Run) -> Result<()> + Send> Worker for Visitor<T, F> {
@@ -101,20 +102,14 @@ impl Tracer<'_> {
     }
 
     /// Runs a program on the whole source, and gives what each thread has found. `more` are fields that `visit` reads.
-    fn scan<T: Default + Send>(
-        &self,
-        program: &Program,
-        more: &[usize],
-        visit: &(dyn Fn(&mut T, Place, &dyn Package, Run) -> Result<()> + Sync),
-    ) -> Result<Vec<T>> {
+    fn scan<T: Default + Send>(&self, program: &Program, more: &[usize], visit: Visit<T>) -> Result<Vec<T>> {
         let (project, context, mut found) = (self.project, &self.context(program)?, Vec::new());
         let width = project.definition.model.describe(self.load.source).1.len();
         let fields = Vec::from_iter(
             program.inputs.iter().map(|input| input.field).filter(|&field| field < width).chain(more.iter().copied()),
         );
         let mut body = |input: &dyn Input| {
-            let (package_size, cancelled) = (project.package_size(), &project.settings.cancelled);
-            let scan = Scan { input, program, context, package_size, cancelled, progress: &|_| {}, closing: &|_| {} };
+            let scan = Scan { project, input, program, context, progress: &|_| {}, closing: &|_| {} };
             found.extend(
                 scan.run(|| Visitor { found: T::default(), next: (0, 0), visit })?
                     .into_iter()

@@ -7,9 +7,10 @@ use rulefold_rules::data::{KeyTable, Lane};
 use rulefold_rules::value::{Cell, Type, decimal, shown};
 use rulefold_rules::view::{Fold, Id, Measure, Relation, Step};
 
-use super::Viewer;
-use super::groups::{Arrival, Groups, Keeper};
+use super::groups::{Arrival, Grouping, Keeper};
+use super::{Body, Viewer};
 use crate::error::{Error, Result};
+use crate::spill::BoundedTable;
 
 struct Aggregator<'a> {
     relation: &'a Relation,
@@ -25,7 +26,7 @@ enum Aside {
     /// Each entry's exact sum, so that the result is the nearest float whatever the order of the rows.
     Floats(Vec<FSum>),
     /// The pairs of an entry and a value that have been counted.
-    Seen(KeyTable),
+    Seen(Box<BoundedTable>),
 }
 
 impl Viewer<'_> {
@@ -36,27 +37,36 @@ impl Viewer<'_> {
         by: &[Id],
         measures: &[Measure],
         label: &str,
-    ) -> Result<Groups> {
+        body: Body,
+    ) -> Result<()> {
         let start = |it: &Measure| {
             (it.output, if matches!(it.fold, Fold::Count | Fold::CountDistinct) { Cell::ZERO } else { Cell::NULL })
         };
-        let aside = |measure: &Measure| match measure.fold {
-            Fold::CountDistinct => Aside::Seen(KeyTable::new(2, Vec::new())),
+        let aside = |measure: &Measure, siblings| match measure.fold {
+            Fold::CountDistinct => {
+                Aside::Seen(BoundedTable::new(2, Vec::new(), &self.warehouse.budget, siblings).into())
+            }
             Fold::Sum if relation.columns[measure.output].ty == Type::Float => Aside::Floats(Vec::new()),
             _ => Aside::Carries(Default::default()),
         };
-        let keeper =
-            || Aggregator { relation, label, by, measures: measures.iter().map(|it| (*it, aside(it))).collect() };
-        self.group(relation, before, by, &Vec::from_iter(measures.iter().map(start)), keeper)
+        let keeper = |siblings| Aggregator {
+            relation,
+            label,
+            by,
+            measures: measures.iter().map(|it| (*it, aside(it, siblings))).collect(),
+        };
+        let (reads, values) =
+            (measures.iter().filter_map(|it| it.input).collect(), &Vec::from_iter(measures.iter().map(start)));
+        self.group(&Grouping { relation, before, key: by, reads, values }, keeper, body)
     }
 }
 
 impl Keeper for Aggregator<'_> {
     fn take(&mut self, table: &mut KeyTable, arrival: &Arrival) -> Result<()> {
-        let heap = &arrival.chunk.rows.heap;
+        let heap = &arrival.batch.heap;
         for (column, (measure, aside)) in (self.by.len()..).zip(&mut self.measures) {
             let values =
-                measure.input.map_or(Lane::constant(&Cell::ZERO), |id| Lane::column(&arrival.chunk.rows.columns[id]));
+                measure.input.map_or(Lane::constant(&Cell::ZERO), |id| Lane::column(&arrival.batch.columns[id]));
             let known = arrival
                 .rows
                 .iter()
@@ -82,13 +92,11 @@ impl Keeper for Aggregator<'_> {
                 (_, Aside::Seen(seen)) => {
                     let (values, entries): (Vec<Cell>, Vec<Cell>) =
                         known.map(|(value, entry)| (value, Cell::new(entry.into()))).unzip();
+                    let (pairs, all) =
+                        ([Lane::column(&entries), Lane::column(&values)], Vec::from_iter(0..values.len() as u32));
+                    let seen = seen.with(&pairs, heap, &all)?;
                     let before = seen.len() as u32;
-                    seen.insert(
-                        &[Lane::column(&entries), Lane::column(&values)],
-                        heap,
-                        &Vec::from_iter(0..values.len() as u32),
-                        &mut Vec::new(),
-                    );
+                    seen.insert(&pairs, heap, &all, &mut Vec::new());
                     (before..seen.len() as u32).for_each(|pair| count(table, seen.cell(pair, 0).get() as u32));
                 }
                 (Fold::Sum, Aside::Carries(carries)) => {
@@ -121,6 +129,10 @@ impl Keeper for Aggregator<'_> {
             }
         }
         Ok(())
+    }
+
+    fn entry_bytes(&self) -> usize {
+        self.measures.iter().filter(|(_, aside)| matches!(aside, Aside::Floats(_))).count() * (size_of::<FSum>() + 32)
     }
 
     fn finish(&mut self, table: &mut KeyTable) -> Result<()> {

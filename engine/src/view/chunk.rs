@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rulefold_rules::data::{Batch, Lane};
+use rulefold_rules::data::Batch;
 use rulefold_rules::machine::Records;
 use rulefold_rules::program;
 use rulefold_rules::value::{Cell, Heap};
@@ -40,10 +40,6 @@ impl<'a> Chunk<'a> {
 
     pub fn filled(&self) -> impl Iterator<Item = Id> {
         (0..self.rows.columns.len()).filter(|&id| !self.rows.columns[id].is_empty())
-    }
-
-    pub fn lanes(&self, ids: &[Id]) -> Vec<Lane<'_>> {
-        ids.iter().map(|&id| Lane::column(&self.rows.columns[id])).collect()
     }
 
     /// Hands on the rows that came before a failure, and then fails. So the earliest bad row is the one that is

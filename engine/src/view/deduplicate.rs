@@ -6,8 +6,8 @@ use rulefold_rules::data::KeyTable;
 use rulefold_rules::value::Cell;
 use rulefold_rules::view::{Id, Relation, Step};
 
-use super::Viewer;
-use super::groups::{Arrival, Groups, Keeper};
+use super::groups::{Arrival, Grouping, Keeper};
+use super::{Body, Viewer};
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
@@ -25,26 +25,26 @@ impl Viewer<'_> {
         relation: &Relation,
         before: &[Step],
         key: &[Id],
-        order: &[Id],
-        keeps_last: bool,
+        (order, keeps_last): (&[Id], bool),
         keeps: &[Id],
-    ) -> Result<Groups> {
+        body: Body,
+    ) -> Result<()> {
         let order = indexmap::IndexSet::<&Id>::from_iter(order.iter().filter(|id| !key.contains(id)));
         let others = keeps.iter().filter(|id| !key.contains(id) && !order.contains(id));
         let values = &Vec::from_iter(order.iter().copied().chain(others).map(|&id| (id, Cell::NULL)));
         let is_text = &Vec::from_iter(order.iter().map(|&&id| relation.columns[id].ty.is_text()));
-        self.group(relation, before, key, values, || Chooser { key_width: key.len(), values, is_text, keeps_last })
+        let grouping = Grouping { relation, before, key, reads: values.iter().map(|&(id, _)| id).collect(), values };
+        self.group(&grouping, |_| Chooser { key_width: key.len(), values, is_text, keeps_last }, body)
     }
 }
 
 impl Keeper for Chooser<'_> {
-    fn take(&mut self, table: &mut KeyTable, Arrival { chunk, rows, entries, position }: &Arrival) -> Result<()> {
-        let (heap, last) = (&chunk.rows.heap, self.key_width + self.values.len());
+    fn take(&mut self, table: &mut KeyTable, Arrival { batch, rows, entries, positions }: &Arrival) -> Result<()> {
+        let (heap, last) = (&batch.heap, self.key_width + self.values.len());
         for (&row, &entry) in rows.iter().zip(*entries) {
-            let position = Cell::new(position + i128::from(row));
-            let cells = (self.key_width..)
-                .zip(self.values)
-                .map(|(column, &(id, _))| (column, chunk.rows.columns[id][row as usize]));
+            let position = positions[row as usize];
+            let cells =
+                (self.key_width..).zip(self.values).map(|(column, &(id, _))| (column, batch.columns[id][row as usize]));
             let mut orders = cells
                 .clone()
                 .zip(self.is_text)

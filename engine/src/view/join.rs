@@ -12,6 +12,7 @@ use super::Viewer;
 use super::chunk::{CHUNK_ROWS, Chunk, Push};
 use super::formula::{Evaluating, Evaluator, Failure};
 use super::held::Held;
+use super::side::Side;
 use super::stream::{Operator, Working, drain};
 use crate::error::{Error, Result};
 use crate::parallel::{Package, Turnstile, locked};
@@ -25,7 +26,7 @@ pub(super) struct Joining {
     label: String,
     other_name: String,
     fields: Arc<Vec<Field>>,
-    held: Held,
+    side: Side,
     conditions: Vec<Evaluator>,
     keeps: Vec<Id>,
     /// Where the other side's unmatched rows count: whether each has been matched.
@@ -40,29 +41,33 @@ impl Viewer<'_> {
         let (other, fields, skipped) = (&join.other, relation.columns.clone(), self.closed_slice(join)?);
         let is_needed = |id: &&Id| step.keeps.contains(id) || join.conditions.iter().any(|it| it.inputs.contains(id));
         let columns = other.ids.iter().filter(is_needed).map(|&id| (id, fields[id].ty.is_text()));
-        let held = Turnstile::new(Held::new(join.on.iter().map(|&(_, right)| right).collect(), columns.collect()));
+        let side = Turnstile::new(Side::new(
+            join.on.iter().map(|&(_, right)| right).collect(),
+            columns.collect(),
+            &self.warehouse.budget,
+        ));
         if skipped.is_none() {
             self.outputs(&other.relation, &other.ids, fields.len(), &mut |rows| {
-                drain(rows, &self.project.settings.cancelled, &|piece| held.close_after(piece), &|piece, _, chunk| {
-                    held.pass_part(piece, chunk.is_last, |held| held.add(&chunk)).unwrap_or(Ok(()))
+                drain(rows, &self.project.settings.cancelled, &|piece| side.close_after(piece), &|piece, _, chunk| {
+                    side.pass_part(piece, chunk.is_last, |side| side.add(&chunk.rows)).unwrap_or(Ok(()))
                 })
             })?;
         }
-        let mut held = held.into_inner();
-        held.pack();
+        let mut side = side.into_inner();
+        side.finish();
         Ok(Joining {
             join: join.clone(),
             label: step.label.clone(),
             other_name: self.project.definition.model.describe(other.relation.from).0.text.clone(),
             conditions: join.conditions.iter().map(|term| self.evaluator(term)).collect::<Result<_>>()?,
             keeps: step.keeps.clone(),
-            is_matched: (0..held.len())
+            is_matched: (0..side.rows)
                 .take_while(|_| join.kind.keeps_unmatched_right())
                 .map(|_| AtomicBool::new(false))
                 .collect(),
             doubles: Mutex::default(),
             fields,
-            held,
+            side,
             skipped,
         })
     }
@@ -119,10 +124,10 @@ fn described<'f>(fields: impl Iterator<Item = (Id, &'f Field)>, chunk: &Chunk, r
 
 impl Joining {
     /// These columns of these pairs.
-    fn combined<'a>(&self, chunk: &Chunk<'a>, pairs: &[Pair], ids: &[Id]) -> Chunk<'a> {
+    fn combined<'a>(&self, held: &Held, chunk: &Chunk<'a>, pairs: &[Pair], ids: &[Id]) -> Chunk<'a> {
         let (lefts, rights): (Vec<u32>, Vec<u32>) = pairs.iter().copied().unzip();
         let mut out = chunk.pick(&lefts, ids.iter().copied().filter(|id| !self.is_other(*id)));
-        self.fetch(&rights, ids, &mut out.rows);
+        self.fetch(held, &rights, ids, &mut out.rows);
         out
     }
 
@@ -132,17 +137,17 @@ impl Joining {
         (ids[0]..ids[0] + ids.len()).contains(&id)
     }
 
-    fn fetch(&self, rows: &[u32], ids: &[Id], out: &mut Batch) {
-        for (column, &(id, _)) in self.held.columns.iter().enumerate().filter(|(_, (id, _))| ids.contains(id)) {
-            out.columns[id] = self.held.fetch(column, rows, &mut out.heap);
+    fn fetch(&self, held: &Held, rows: &[u32], ids: &[Id], out: &mut Batch) {
+        for (column, &id) in self.side.columns().iter().enumerate().filter(|(_, id)| ids.contains(id)) {
+            out.columns[id] = held.fetch(column, rows, &mut out.heap);
         }
     }
 
     /// Leaves the pairs that meet the conditions, up to the first for which one fails.
-    fn test(&self, chunk: &Chunk, conditions: &mut [Evaluating], pairs: &mut Vec<Pair>) -> Failure {
+    fn test(&self, held: &Held, chunk: &Chunk, conditions: &mut [Evaluating], pairs: &mut Vec<Pair>) -> Failure {
         let mut first = None;
         for (condition, term) in conditions.iter_mut().zip(&self.join.conditions) {
-            let (passing, failure) = condition.true_rows(&self.combined(chunk, pairs, &term.inputs));
+            let (passing, failure) = condition.true_rows(&self.combined(held, chunk, pairs, &term.inputs));
             first = failure.map(|(place, error)| (pairs[place].0 as usize, error)).or(first);
             *pairs = passing.into_iter().map(|place| pairs[place as usize]).collect();
         }
@@ -150,38 +155,60 @@ impl Joining {
     }
 
     fn probe(&self, chunk: Chunk, conditions: &mut [Evaluating], push: Push) -> Result<()> {
-        let (kind, expects_one, count) = (self.join.kind, self.join.expects_one, chunk.rows.rows);
-        let firsts = self.held.first_matches(&chunk, &Vec::from_iter(self.join.on.iter().map(|&(left, _)| left)));
-        let most = if kind.adds_columns() || expects_one || !conditions.is_empty() { usize::MAX } else { 1 };
-        let each = (0..).zip(firsts).filter(|&(_, first)| first != MISSING);
-        let mut candidates = each
-            .flat_map(|(left, first)| self.held.matches_from(first).take(most).map(move |right| (left, right)))
-            .peekable();
+        let keys = chunk.rows.lanes(self.join.on.iter().map(|&(left, _)| left));
+        let most = if self.join.kind.adds_columns() || self.join.expects_one || !conditions.is_empty() {
+            usize::MAX
+        } else {
+            1
+        };
+        self.side.with_matches(&keys, &chunk.rows.heap, chunk.rows.rows, most, |held| {
+            let firsts = held.first_matches(&keys, &chunk.rows.heap, chunk.rows.rows);
+            let each = (0..).zip(firsts).filter(|&(_, first)| first != MISSING);
+            let candidates =
+                each.flat_map(|(left, first)| held.matches_from(first).take(most).map(move |right| (left, right)));
+            self.pair(held, &chunk, candidates, conditions, push)
+        })
+    }
+
+    fn pair(
+        &self,
+        held: &Held,
+        chunk: &Chunk,
+        candidates: impl Iterator<Item = Pair>,
+        conditions: &mut [Evaluating],
+        push: Push,
+    ) -> Result<()> {
+        let (kind, expects_one, count, mut candidates) =
+            (self.join.kind, self.join.expects_one, chunk.rows.rows, candidates.peekable());
         // The rows before `settled` have been handed on, and `last` is the latest match.
         let (mut settled, mut last) = (0, (MISSING, MISSING));
         loop {
             let (mut pairs, mut out): (Vec<Pair>, _) = (candidates.by_ref().take(CHUNK_ROWS).collect(), Vec::new());
-            let mut failure = self.test(&chunk, conditions, &mut pairs);
+            let mut failure = self.test(held, chunk, conditions, &mut pairs);
             let unmatched = |rows: std::ops::Range<u32>| {
                 rows.take_while(|_| kind.keeps_unmatched_left()).map(|left| (left, MISSING))
             };
             for (left, right) in pairs {
                 if left == last.0 && expects_one {
-                    failure = Some((left as usize, self.double(&chunk, left as usize, [last.1, right])));
+                    failure = Some((
+                        left as usize,
+                        self.double(chunk, left as usize, [last.1, right].map(|row| held.number(row))),
+                    ));
                     break;
                 }
                 out.extend(unmatched(settled..left));
                 out.extend(
                     Some((left, right)).filter(|_| kind.adds_columns() || (kind == JoinKind::Semi && left != last.0)),
                 );
-                self.is_matched.get(right as usize).into_iter().for_each(|flag| flag.store(true, Relaxed));
+                self.is_matched.get(held.number(right) as usize).into_iter().for_each(|flag| flag.store(true, Relaxed));
                 (settled, last) = (left + 1, (left, right));
             }
             let next = candidates.peek().map(|&(left, _)| left);
             let until = failure.as_ref().map(|(row, _)| *row as u32).or(next).unwrap_or(count as u32);
             out.extend(unmatched(settled..until));
             settled = settled.max(until);
-            let joined = Chunk { is_last: chunk.is_last && next.is_none(), ..self.combined(&chunk, &out, &self.keeps) };
+            let joined =
+                Chunk { is_last: chunk.is_last && next.is_none(), ..self.combined(held, chunk, &out, &self.keeps) };
             joined.push_before(failure.map(|(_, error)| error), push)?;
             if next.is_none() {
                 return Ok(());
@@ -210,18 +237,18 @@ impl Operator for Joining {
 
     fn rest(&self, push: Push) -> Result<()> {
         let base = &Unplaced(Some(&format!("a row of `{}` without a match", self.other_name)));
-        let mut unmatched = (0..).zip(&self.is_matched).filter(|(_, flag)| !flag.load(Relaxed)).map(|(row, _)| row);
-        loop {
-            let rights: Vec<u32> = unmatched.by_ref().take(CHUNK_ROWS).collect();
-            let (mut rows, is_last) =
-                (Batch { rows: rights.len(), ..Batch::new(self.fields.len()) }, rights.len() < CHUNK_ROWS);
+        let mut hand_on = |held: Option<&Held>, rights: &[u32]| {
+            let mut rows = Batch { rows: rights.len(), ..Batch::new(self.fields.len()) };
             self.keeps.iter().for_each(|&id| rows.columns[id] = vec![Cell::NULL; rights.len()]);
-            self.fetch(&rights, &self.keeps, &mut rows);
-            push(Chunk { rows, base, origins: rights, is_last })?;
-            if is_last {
-                return Ok(());
-            }
-        }
+            held.iter().for_each(|held| self.fetch(held, rights, &self.keeps, &mut rows));
+            push(Chunk { rows, base, origins: rights.to_vec(), is_last: held.is_none() })
+        };
+        self.side.for_each(|held| {
+            let unmatched =
+                (0..held.len() as u32).filter(|&row| !self.is_matched[held.number(row) as usize].load(Relaxed));
+            Vec::from_iter(unmatched).chunks(CHUNK_ROWS).try_for_each(|rights| hand_on(Some(held), rights))
+        })?;
+        hand_on(None, &[])
     }
 
     fn skipped(&self) -> Option<&str> {

@@ -10,6 +10,7 @@ mod formula;
 mod groups;
 mod held;
 mod join;
+mod side;
 mod stream;
 mod unpivot;
 
@@ -77,11 +78,9 @@ impl<'a> Viewer<'a> {
     fn after(&self, relation: &Relation, steps: &[Step], body: Body) -> Result<()> {
         let Some((step, before)) = steps.split_last() else { return self.origin(relation, body) };
         match &step.operation {
-            Operation::Aggregate { by, measures } => {
-                self.aggregate(relation, before, by, measures, &step.label)?.with_stream(relation, body)
-            }
+            Operation::Aggregate { by, measures } => self.aggregate(relation, before, by, measures, &step.label, body),
             Operation::Deduplicate { key, order, keeps_last } => {
-                self.deduplicate(relation, before, key, order, *keeps_last, &step.keeps)?.with_stream(relation, body)
+                self.deduplicate(relation, before, key, (order, *keeps_last), &step.keeps, body)
             }
             Operation::Union(other) => self.after(relation, before, &mut |first| {
                 self.outputs(&other.relation, &other.ids, relation.columns.len(), &mut |second| {

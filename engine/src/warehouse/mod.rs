@@ -18,6 +18,8 @@ use lock::Lock;
 use overlay::Overlay;
 pub use vacuum::Freed;
 
+use rulefold_rules::data::Budget;
+
 use crate::error::{Error, Result};
 use crate::store::{FORMAT, LOG, Table, check_format};
 
@@ -27,6 +29,8 @@ const FORMAT_FILE: &str = "_format";
 pub(crate) struct Warehouse {
     pub folder: PathBuf,
     pub disk: Arc<dyn Disk>,
+    /// For all that this process does with it.
+    pub budget: Budget,
 }
 
 /// The right to change a warehouse. Whatever an earlier writer left half done is finished by the time it exists.
@@ -80,13 +84,13 @@ impl Warehouse {
         self.clone().into_writer(Some(Lock::take(&self.folder, waiting, cancelled)?))
     }
 
-    /// A writer whose writes stay in memory, and which therefore needs no lock.
+    /// A writer whose writes never reach the warehouse, and which therefore needs no lock.
     pub fn rehearsal(&self) -> Result<Writer> {
         self.overlaid().into_writer(None)
     }
 
     pub fn overlaid(&self) -> Warehouse {
-        Warehouse { folder: self.folder.clone(), disk: Arc::new(Overlay::over(self.disk.clone())) }
+        Warehouse { disk: Arc::new(Overlay::over(self.disk.clone())), ..self.clone() }
     }
 
     fn into_writer(self, lock: Option<Lock>) -> Result<Writer> {

@@ -1,38 +1,47 @@
-//! The disk of a dry run: it reads what is there, and keeps its own writes in memory.
+//! The disk of a dry run: it reads what is there, and keeps its own writes aside.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind::NotFound};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::{Disk, Step};
+use crate::error::Result;
 use crate::parallel::locked;
+use crate::spill::SpillFile;
 
 pub(super) struct Overlay {
     below: Arc<dyn Disk>,
-    /// `None` hides a file that was removed.
-    files: Mutex<HashMap<PathBuf, Option<Vec<u8>>>>,
+    /// Each file's place among the writes. `None` hides one that was removed.
+    files: Mutex<HashMap<PathBuf, Option<Range<u64>>>>,
+    writes: OnceLock<Result<SpillFile>>,
 }
 
 impl Overlay {
     pub fn over(below: Arc<dyn Disk>) -> Overlay {
-        Overlay { below, files: Mutex::default() }
+        Overlay { below, files: Mutex::default(), writes: OnceLock::new() }
     }
 
     /// `None` for a file that has not been touched.
-    fn own<T>(&self, path: &Path, look: impl Fn(&Vec<u8>) -> T) -> Option<io::Result<T>> {
-        locked(&self.files).get(path).map(|bytes| bytes.as_ref().map(look).ok_or(NotFound.into()))
+    fn own(&self, path: &Path) -> Option<io::Result<Range<u64>>> {
+        locked(&self.files).get(path).map(|place| place.clone().ok_or(NotFound.into()))
+    }
+
+    fn with_writes<T>(&self, work: impl FnOnce(&SpillFile) -> Result<T>) -> io::Result<T> {
+        self.writes.get_or_init(SpillFile::new).as_ref().map_err(Clone::clone).and_then(work).map_err(io::Error::other)
     }
 }
 
 impl Disk for Overlay {
     fn apply(&self, step: Step) -> io::Result<()> {
+        let kept = |bytes: &[u8]| self.with_writes(|file| file.append(bytes)).map(Some);
         let changes = match step {
             Step::MakeFolder(_) | Step::Sync(_) => Vec::new(),
-            Step::Write(path, bytes) => vec![(path, Some(bytes.to_vec()))],
-            Step::Append(path, bytes) => vec![(path, Some([&self.read(path).unwrap_or_default(), bytes].concat()))],
-            Step::Link(from, to) => vec![(to, Some(self.read(from)?))],
-            Step::Rename(from, to) => vec![(to, Some(self.read(from)?)), (from, None)],
+            Step::Write(path, bytes) => vec![(path, kept(bytes)?)],
+            Step::Append(path, bytes) => vec![(path, kept(&[&self.read(path).unwrap_or_default(), bytes].concat())?)],
+            Step::Link(from, to) => vec![(to, kept(&self.read(from)?)?)],
+            Step::Rename(from, to) => vec![(to, kept(&self.read(from)?)?), (from, None)],
             Step::Remove(path) => vec![(path, None)],
         };
         locked(&self.files).extend(changes.into_iter().map(|(path, bytes)| (path.into(), bytes)));
@@ -40,11 +49,12 @@ impl Disk for Overlay {
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        self.own(path, Vec::clone).unwrap_or_else(|| self.below.read(path))
+        let Some(place) = self.own(path).transpose()? else { return self.below.read(path) };
+        self.with_writes(|file| file.read(place))
     }
 
     fn size(&self, path: &Path) -> io::Result<u64> {
-        self.own(path, |bytes| bytes.len() as u64).unwrap_or_else(|| self.below.size(path))
+        self.own(path).map_or_else(|| self.below.size(path), |place| place.map(|it| it.end - it.start))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {

@@ -5,11 +5,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
+use rulefold_rules::data::{Batch, Budget};
 use serde::{Deserialize, Serialize};
 
 use super::{Record, Step, Writer, journal};
 use crate::error::{Error, Result};
-use crate::store::{Change, Commit, DataFile, Draft, Note, Posted, Table, net};
+use crate::store::{Change, Commit, DataFile, Draft, Note, Posted, Table};
 
 pub(crate) struct Rollback {
     /// Each store as it is and as it will be again, downstream ones first.
@@ -99,7 +100,9 @@ impl Writer {
         for Planned { store, requests } in &plan {
             let (table, first) = (self.warehouse.table(store)?, requests.first().copied().unwrap_or_default());
             match table.state.facts.requests.iter().rfind(|posted| posted.request == first) {
-                Some(posted) => restore(state_before(&table, posted)?, table, self.journal.latest)?,
+                Some(posted) => {
+                    restore(state_before(&table, posted)?, table, self.journal.latest, &self.warehouse.budget)?
+                }
                 None => table.sync_log()?,
             }
             for record in journal::read_from(&self.warehouse, first)? {
@@ -141,7 +144,7 @@ fn state_before(table: &Table, posted: &Posted) -> Result<Table> {
     before.check_files().map(|()| before)
 }
 
-fn restore(before: Table, mut table: Table, latest_request: u64) -> Result<()> {
+fn restore(before: Table, mut table: Table, latest_request: u64, budget: &Budget) -> Result<()> {
     let only_in = |these: &Table, others: &Table| -> Vec<DataFile> {
         let shared: HashSet<&str> = others.state.files.iter().map(|file| file.path.as_str()).collect();
         these.state.files.iter().filter(|file| !shared.contains(file.path.as_str())).cloned().collect()
@@ -151,12 +154,25 @@ fn restore(before: Table, mut table: Table, latest_request: u64) -> Result<()> {
     let has_one_log = before.stored == table.stored && !requests.iter().any(|posted| posted.restarts);
     // Without a change file the feed is coarser but still right, so a damaged one does not stand in the way.
     if let Some(schema) = table.stored.as_ref().filter(|_| has_one_log && !added.is_empty() && !removed.is_empty())
-        && let Ok(mut rows) = table.changes(requests, schema)
+        && let Ok(files) = requests.iter().map(|posted| table.change_files(posted)).collect::<Result<Vec<_>>>()
     {
-        for kind in &mut rows.columns[schema.fields.len()] {
-            *kind = if Change::adds(*kind) { Change::Delete } else { Change::Insert }.cell();
+        let files = files.concat();
+        let reversed = |piece: usize| {
+            let mut rows = table.read_changes(&files[piece], schema)?;
+            for kind in &mut rows.columns[schema.fields.len()] {
+                *kind = if Change::adds(*kind) { Change::Delete } else { Change::Insert }.cell();
+            }
+            Ok(rows)
+        };
+        if files.iter().all(|file| table.bytes(file).is_ok()) {
+            changes = draft.write_net(files.len(), &reversed, schema, budget)?.files;
+            changes.extend(
+                changes
+                    .is_empty()
+                    .then(|| draft.write_changes(Batch::new(schema.fields.len() + 1), schema))
+                    .transpose()?,
+            );
         }
-        changes.push(draft.write_changes(net(rows, schema), schema)?);
     }
     let note = Note { after_request: Some(latest_request), restores: Some(before.state.facts), ..Note::default() };
     draft.commit(&mut table, Commit { operation: "RESTORE", schema: before.stored, added, removed, changes, note })

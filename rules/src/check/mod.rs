@@ -12,6 +12,7 @@ mod expression;
 mod function;
 mod group;
 mod lookup;
+mod prune;
 mod query;
 mod repetition;
 mod routine;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Lane;
 use crate::value::{Cell, Heap};
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +27,14 @@ impl Batch {
         all.columns.iter_mut().for_each(|column| column.reserve(rows));
         parts.into_iter().for_each(|part| all.extend(&part, 0..part.rows));
         all
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|cells| size_of_val(&cells[..])).sum::<usize>() + self.heap.len()
+    }
+
+    pub fn lanes(&self, columns: impl IntoIterator<Item = usize>) -> Vec<Lane<'_>> {
+        columns.into_iter().map(|column| Lane::column(&self.columns[column])).collect()
     }
 
     /// Drops the rows and keeps their memory.

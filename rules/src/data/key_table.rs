@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 
+use super::Batch;
 use crate::value::{Cell, Heap};
 
 /// The entry number of a key that is not there.
@@ -53,7 +54,7 @@ pub struct KeyTable {
 }
 
 /// How many keys' memory is asked for at once. It must still be in the cache when its turn comes.
-const STRIDE: usize = 128;
+pub(super) const STRIDE: usize = 128;
 
 impl KeyTable {
     pub fn new(key_width: usize, payload: Vec<Cell>) -> KeyTable {
@@ -69,8 +70,27 @@ impl KeyTable {
         self.count == 0
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.entries[..]) + size_of_val(&self.buckets[..]) + self.heap.len()
+    }
+
+    /// Gives the entries away, and starts again without any.
+    pub fn take(&mut self) -> KeyTable {
+        std::mem::replace(self, KeyTable::new(self.key_width, self.payload.clone()))
+    }
+
+    /// All entries in their order, some at a time.
+    pub fn batches(&self) -> impl Iterator<Item = Batch> {
+        self.entries.chunks(self.stride() * ((1 << 16) / self.stride() + 1)).map(|entries| {
+            let mut rows = Batch::new(self.stride());
+            entries.chunks(self.stride()).for_each(|entry| rows.push(entry.iter().copied(), &self.heap));
+            rows
+        })
+    }
+
+    /// How many cells an entry has.
     #[inline]
-    fn stride(&self) -> usize {
+    pub fn stride(&self) -> usize {
         self.key_width + self.payload.len()
     }
 

@@ -1,7 +1,10 @@
 //! A store in memory, for rules that read it by key.
 
-use super::{Batch, KeyTable, Lane, MISSING, Packed};
-use crate::value::{Cell, Heap, Type};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::key_table::{STRIDE, prefetch};
+use super::{KeyTable, Lane, MISSING, PackedRows, Share};
+use crate::value::{Cell, Heap};
 
 /// The columns that say when a row holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,52 +14,92 @@ pub struct Validity {
     pub to: Option<usize>,
 }
 
+/// Finds a key's entry, which is its place among the distinct keys.
 #[derive(Debug)]
 enum Index {
     /// Keys that are dense numbers are their own place. Without gaps they need no entries.
-    Direct {
-        least: i128,
-        count: usize,
-        entries: Vec<u32>,
-    },
-    Hashed(KeyTable),
+    Direct { least: i128, count: usize, entries: Vec<u32> },
+    /// Open addressing. A bucket's bits in `mask` are an entry's number plus one, and the others are from its hash.
+    Hashed { buckets: Vec<AtomicU32>, mask: u32 },
 }
 
 #[derive(Debug)]
 pub struct LookupTable {
+    pub(crate) rows: PackedRows,
+    key_width: usize,
     index: Index,
     /// For time-dependent data, where each key has several rows: the first row of each key, and then the end.
     starts: Vec<u32>,
     validity: Option<Validity>,
-    columns: Vec<Packed>,
+    _share: Share,
 }
 
 impl LookupTable {
-    /// `rows` are in key order, and the first `key_width` columns are the key.
-    pub fn new(rows: &Batch, types: &[Type], key_width: usize, validity: Option<Validity>) -> LookupTable {
-        let keys = &rows.columns[..key_width];
-        let starts_key = |&row: &u32| {
-            let differs = |key: &Vec<Cell>| !rows.heap.equal(key[row as usize - 1], &rows.heap, key[row as usize]);
-            validity.is_none() || row == 0 || keys.iter().any(differs)
+    /// What the index takes for each row, at most or nearly.
+    pub const INDEX_BYTES: usize = 8;
+
+    /// `rows` are in key order, and their first `key_width` columns are the key. Each of their blocks must then be
+    /// given to `enter`.
+    pub fn new(
+        rows: PackedRows,
+        key_width: usize,
+        is_text: bool,
+        validity: Option<Validity>,
+        share: Share,
+    ) -> LookupTable {
+        let starts_key = |&row: &usize| {
+            let differs = |column| {
+                let ((earlier, heap), (cell, own_heap)) = (rows.get(column, row - 1), rows.get(column, row));
+                !heap.equal(earlier, own_heap, cell)
+            };
+            row == 0 || row == rows.rows || (0..key_width).any(differs)
         };
-        let mut starts: Vec<u32> = (0..rows.rows as u32).filter(starts_key).collect();
-        let direct = if key_width == 1 && !types[0].is_text() { direct_index(&keys[0], &starts) } else { None };
-        let index = direct.unwrap_or_else(|| {
-            let (mut table, mut found) = (KeyTable::new(key_width, Vec::new()), Vec::new());
-            let lanes: Vec<Lane> = keys.iter().map(|key| Lane::column(key)).collect();
-            table.insert(&lanes, &rows.heap, &starts, &mut found);
-            Index::Hashed(table)
+        let starts = (0..=rows.rows).take_while(|_| validity.is_some()).filter(starts_key).map(|row| row as u32);
+        let (starts, index) = (starts.collect(), Index::Direct { least: 0, count: 0, entries: Vec::new() });
+        let mut table = LookupTable { rows, key_width, index, starts, validity, _share: share };
+        let count = table.starts.len().checked_sub(1).unwrap_or(table.rows.rows);
+        table.index = (key_width == 1 && !is_text).then(|| table.direct_index(count)).flatten().unwrap_or_else(|| {
+            let buckets = bytemuck::zeroed_vec(2 * count + 1);
+            Index::Hashed { buckets, mask: ((count + 1).next_power_of_two() - 1) as u32 }
         });
-        starts.push(rows.rows as u32);
-        if validity.is_none() {
-            starts = Vec::new();
-        }
-        let pack = |(cells, ty): (&Vec<Cell>, &Type)| Packed::new(cells, &rows.heap, ty.is_text());
-        LookupTable { index, starts, validity, columns: rows.columns.iter().zip(types).map(pack).collect() }
+        table
     }
 
-    pub fn column(&self, column: usize) -> &Packed {
-        &self.columns[column]
+    #[inline]
+    fn first_row(&self, entry: usize) -> usize {
+        self.starts.get(entry).map_or(entry, |&row| row as usize)
+    }
+
+    fn direct_index(&self, count: usize) -> Option<Index> {
+        const SPARSEST: usize = 8;
+        let keys = (0..count).map(|entry| (entry, self.rows.get(0, self.first_row(entry)).0));
+        let known = keys.filter(|(_, key)| !key.is_null()).map(|(entry, key)| (entry as u32, key.get()));
+        let ((first, least), (_, most)) = (known.clone().next()?, known.clone().next_back()?);
+        let range = usize::try_from(most.abs_diff(least)).ok().filter(|&range| range < SPARSEST * count)?;
+        let mut entries = vec![MISSING; if first == 0 && range + 1 == count { 0 } else { range + 1 }];
+        for (entry, key) in known.take(entries.len()) {
+            *entries.get_mut(usize::try_from(key - least).ok()?)? = entry;
+        }
+        Some(Index::Direct { least, count: range + 1, entries })
+    }
+
+    /// Puts a block's keys in the index. Several threads may do so at once.
+    pub fn enter(&self, block: usize) {
+        let Index::Hashed { buckets, mask } = &self.index else { return };
+        let (keys, first) = (self.rows.block(block, 0..self.key_width), block * PackedRows::BLOCK);
+        let entry_at = |row: usize| match self.validity {
+            Some(_) => self.starts.partition_point(|&start| (start as usize) < row),
+            None => row,
+        };
+        let (entries, mut hashes) = (entry_at(first)..entry_at(first + keys.rows), Vec::new());
+        let rows = Vec::from_iter(entries.clone().map(|entry| (self.first_row(entry) - first) as u32));
+        KeyTable::hash(&keys.lanes(0..self.key_width), &keys.heap, &rows, &mut hashes);
+        for (place, (entry, &hash)) in entries.zip(&hashes).enumerate() {
+            hashes.get(place + STRIDE / 4).into_iter().for_each(|&later| prefetch(buckets, home(buckets, later)));
+            let filled = mark(hash, *mask) | (entry as u32 + 1);
+            probes(buckets, hash)
+                .any(|it| it.load(Relaxed) == 0 && it.compare_exchange(0, filled, Relaxed, Relaxed).is_ok());
+        }
     }
 
     /// The row for each key and date, or [`MISSING`], into `found`. A NULL finds nothing.
@@ -71,14 +114,18 @@ impl LookupTable {
                 found.clear();
                 found.extend(rows.iter().map(|&row| entry(keys[0].at(row)).unwrap_or(MISSING)));
             }
-            Index::Hashed(table) => {
-                table.find(keys, heap, rows, found);
-                for key in keys {
-                    found
-                        .iter_mut()
-                        .zip(rows)
-                        .filter(|(_, row)| key.at(**row).is_null())
-                        .for_each(|(it, _)| *it = MISSING);
+            Index::Hashed { buckets, mask } => {
+                KeyTable::hash(keys, heap, rows, found);
+                for (rows, found) in rows.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
+                    // The cache misses of many keys overlap: first for their buckets, and then for their rows.
+                    found.iter().for_each(|&hash| prefetch(buckets, home(buckets, hash)));
+                    for entry in found.iter().filter_map(|&hash| candidates(buckets, *mask, hash).next()) {
+                        (0..keys.len()).for_each(|column| self.rows.prefetch(column, self.first_row(entry as usize)));
+                    }
+                    for (&row, found) in rows.iter().zip(found) {
+                        let mut candidates = candidates(buckets, *mask, *found);
+                        *found = candidates.find(|&entry| self.has_key(entry, keys, heap, row)).unwrap_or(MISSING);
+                    }
                 }
             }
         }
@@ -89,35 +136,52 @@ impl LookupTable {
         }
     }
 
+    #[inline]
+    fn has_key(&self, entry: u32, keys: &[Lane], heap: &Heap, row: u32) -> bool {
+        keys.iter().enumerate().all(|(column, key)| {
+            let (stored, own_heap) = self.rows.get(column, self.first_row(entry as usize));
+            !stored.is_null() && own_heap.equal(stored, heap, key.at(row))
+        })
+    }
+
     fn row_on(&self, entry: usize, date: Cell, validity: Validity) -> Option<u32> {
         let first = self.starts[entry];
         let (mut low, mut high) = (first, self.starts[entry + 1]);
         while low < high {
             let middle = low + (high - low) / 2;
             // An open start is NULL, which orders before every date.
-            if self.columns[validity.from].get(middle as usize).get() <= date.get() {
+            if self.rows.get(validity.from, middle as usize).0.get() <= date.get() {
                 low = middle + 1;
             } else {
                 high = middle;
             }
         }
         let row = (low > first && !date.is_null()).then(|| low - 1)?;
-        let end = validity.to.map_or(Cell::NULL, |to| self.columns[to].get(row as usize));
+        let end = validity.to.map_or(Cell::NULL, |to| self.rows.get(to, row as usize).0);
         (end.is_null() || date.get() <= end.get()).then_some(row)
     }
 }
 
-fn direct_index(key: &[Cell], starts: &[u32]) -> Option<Index> {
-    const SPARSEST: usize = 8;
-    let known = || (0..).zip(starts).map(|(entry, &row)| (entry, key[row as usize])).filter(|(_, key)| !key.is_null());
-    let (least, most) = (known().next()?.1.get(), known().last()?.1.get());
-    let range = usize::try_from(most.abs_diff(least)).ok().filter(|&range| range < SPARSEST * starts.len())?;
-    let mut entries = vec![MISSING; range + 1];
-    for (entry, key) in known() {
-        *entries.get_mut(usize::try_from(key.get() - least).ok()?)? = entry;
-    }
-    if (0..).zip(&entries).all(|(place, &entry)| place == entry) {
-        entries = Vec::new();
-    }
-    Some(Index::Direct { least, count: range + 1, entries })
+#[inline]
+fn home(buckets: &[AtomicU32], hash: u32) -> usize {
+    ((u64::from(hash) * buckets.len() as u64) >> 32) as usize
+}
+
+/// The hash's low bits, which say least about its home.
+#[inline]
+fn mark(hash: u32, mask: u32) -> u32 {
+    hash.wrapping_mul(mask.wrapping_add(1))
+}
+
+#[inline]
+fn probes(buckets: &[AtomicU32], hash: u32) -> impl Iterator<Item = &AtomicU32> {
+    let (before, after) = buckets.split_at(home(buckets, hash));
+    after.iter().chain(before)
+}
+
+/// The entries that may have a key with this hash.
+#[inline]
+fn candidates(buckets: &[AtomicU32], mask: u32, hash: u32) -> impl Iterator<Item = u32> {
+    let filled = probes(buckets, hash).map(|bucket| bucket.load(Relaxed)).take_while(|&bucket| bucket != 0);
+    filled.filter(move |bucket| bucket & !mask == mark(hash, mask)).map(move |bucket| (bucket & mask) - 1)
 }

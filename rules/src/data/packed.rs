@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::Dictionary;
 use super::key_table::prefetch;
 use crate::value::{Cell, Heap};
 
@@ -64,24 +65,12 @@ impl Packed {
         Packed { codes: Codes::new(codes, largest), meaning: Meaning::Offset(base), heap: Heap::default() }
     }
 
-    /// Remembers recent texts in a small cache. That finds nearly all repeats where there are few distinct texts, and
-    /// costs little where there are many.
     fn texts(cells: &[Cell], from: &Heap) -> Packed {
-        const CACHE_BITS: u32 = 12;
-        let (mut heap, mut dictionary) = (Heap::default(), vec![Cell::NULL]);
-        let mut recent = vec![0_u32; cells.len().next_power_of_two().clamp(2, 1 << CACHE_BITS)];
-        let mask = recent.len() - 1;
-        let mut codes = Vec::with_capacity(cells.len());
-        for &cell in cells {
-            let place = super::key_table::mix(0, cell, from) as usize & mask;
-            let known =
-                [place, place ^ 1].into_iter().find(|&at| heap.equal(dictionary[recent[at] as usize], from, cell));
-            codes.push(known.map(|at| recent[at]).unwrap_or_else(|| {
-                recent[place ^ 1] = recent[place];
-                recent[place] = dictionary.len() as u32;
-                dictionary.push(heap.adopt(cell, from));
-                recent[place]
-            }));
+        let Dictionary { codes, texts: mut dictionary, mut heap } = Dictionary::of(cells, from);
+        heap.0.shrink_to_fit();
+        if dictionary.len() > cells.len() / 8 * 7 {
+            let cells = codes.into_iter().map(|code| dictionary[code as usize]).collect();
+            return Packed { codes: Codes::Rows, meaning: Meaning::Dictionary(cells), heap };
         }
         dictionary.shrink_to_fit();
         let codes = Codes::new(codes.into_iter().map(u64::from), dictionary.len() as u64 - 1);
@@ -105,7 +94,56 @@ impl Packed {
 
     #[inline]
     pub fn prefetch(&self, row: usize) {
-        with_codes!(self, codes => prefetch(codes, row), _ => ());
+        with_codes!(self, codes => prefetch(codes, row), _ => if let Meaning::Dictionary(cells) = &self.meaning {
+            prefetch(cells, row)
+        });
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Packed>() + self.parts().iter().map(|part| part.len()).sum::<usize>()
+    }
+
+    fn parts(&self) -> [&[u8]; 3] {
+        let meaning = match &self.meaning {
+            Meaning::Offset(base) => bytemuck::bytes_of(base),
+            Meaning::Dictionary(cells) => bytemuck::cast_slice(cells),
+        };
+        [with_codes!(self, codes => bytemuck::cast_slice(codes), _ => &[]), meaning, self.heap.0.as_bytes()]
+    }
+
+    /// In a form that lasts only as long as this process.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let width = with_codes!(self, codes => codes.first().map_or(1, size_of_val), _ => 0);
+        out.extend([width as u8, matches!(self.meaning, Meaning::Offset(_)).into()]);
+        for part in self.parts() {
+            out.extend(part.len().to_ne_bytes());
+            out.extend_from_slice(part);
+        }
+    }
+
+    /// Takes what `write` wrote from the start of `bytes`.
+    pub fn read(bytes: &mut &[u8]) -> Option<Packed> {
+        use bytemuck::pod_collect_to_vec as copied;
+        let [width, is_offset] = *bytes.split_off(..2)? else { return None };
+        let mut part = || {
+            let length = usize::from_ne_bytes(bytes.split_off(..size_of::<usize>())?.try_into().ok()?);
+            bytes.split_off(..length)
+        };
+        let (codes, meaning, heap) = (part()?, part()?, part()?);
+        Some(Packed {
+            codes: match width {
+                0 => Codes::Rows,
+                1 => Codes::Bytes(codes.to_vec()),
+                2 => Codes::Shorts(copied(codes)),
+                4 => Codes::Words(copied(codes)),
+                _ => Codes::Longs(copied(codes)),
+            },
+            meaning: match is_offset {
+                0 => Meaning::Dictionary(copied(meaning)),
+                _ => Meaning::Offset(i128::from_ne_bytes(meaning.try_into().ok()?)),
+            },
+            heap: Heap(str::from_utf8(heap).ok()?.into()),
+        })
     }
 
     /// Appends these rows to a column whose heap is `heap`.

@@ -282,10 +282,10 @@ impl Machine<'_> {
     }
 
     fn fetch(&mut self, lookup: usize, column: usize, row: &Expr, misses: Option<usize>, rows: &[u32]) -> Operand {
-        let (column, found) = (self.context.tables[lookup].column(column), self.evaluate(row, rows));
+        let (table, found) = (&self.context.tables[lookup].rows, self.evaluate(row, rows));
         let (entries, mut missed) = (lane(&self.registers, &found), 0);
         for &row in rows {
-            column.prefetch(entries.at(row).integer() as usize);
+            table.prefetch(column, entries.at(row).integer() as usize);
             missed += u64::from(entries.at(row).is_null() && self.fates[row as usize] == Fate::Alive);
         }
         if let Some(tally) = misses {
@@ -294,11 +294,13 @@ impl Machine<'_> {
                 self.watch_lookup(tally, &found, rows);
             }
         }
-        let value = |entry: Cell| if entry.is_null() { entry } else { column.get(entry.integer() as usize) };
-        if column.heap.is_empty() {
-            return self.map([found], rows, |[entry], _| value(entry));
+        let value = |entry: Cell| (!entry.is_null()).then(|| table.get(column, entry.integer() as usize));
+        if !table.has_long_texts(column) {
+            return self.map([found], rows, |[entry], _| value(entry).map_or(entry, |(cell, _)| cell));
         }
-        self.map_many(vec![found], rows, |entry, heap, _| Ok(heap.adopt(value(entry[0]), &column.heap)))
+        self.map_many(vec![found], rows, |entry, heap, _| {
+            Ok(value(entry[0]).map_or(Cell::NULL, |(cell, from)| heap.adopt(cell, from)))
+        })
     }
 
     fn invoke(&mut self, routine: &Routine, arguments: &[Expr], rows: &[u32]) -> Operand {

@@ -13,6 +13,8 @@ mod watch;
 pub use pipeline::{Made, Outcome, Part, Pipeline, Records, Rejection, Sink, States};
 pub use watch::{Seen, Sighting};
 
+use std::time::Duration;
+
 use crate::data::{Lane, LookupTable};
 use crate::functions::Fault;
 use crate::program::{Expr, Fate, Program, Slot};
@@ -28,6 +30,8 @@ pub struct Context {
     pub request: Option<u64>,
     /// In the order of the program's lookups.
     pub tables: Vec<LookupTable>,
+    /// Whether to measure how long each rule takes.
+    pub times_rules: bool,
 }
 
 /// Where the result of an expression lies.
@@ -80,6 +84,9 @@ struct Machine<'a> {
     emitted: Vec<Vec<Cell>>,
     emitters: Vec<u32>,
     sightings: Vec<Sighting>,
+    /// For each place, if rules are timed, and the sum of all.
+    times: Vec<Duration>,
+    timed: Duration,
 }
 
 impl<'a> Machine<'a> {
@@ -106,6 +113,8 @@ impl<'a> Machine<'a> {
             emitted: vec![Vec::new(); program.carried.len()],
             emitters: Vec::new(),
             sightings: Vec::new(),
+            times: vec![Duration::ZERO; if context.times_rules { program.places.len() } else { 0 }],
+            timed: Duration::ZERO,
         }
     }
 

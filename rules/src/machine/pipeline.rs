@@ -1,6 +1,7 @@
 //! Takes a package of source records through the filter, the start routine, the groups and the end routine.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use super::{Context, Machine, Operand, Sighting, lane};
 use crate::data::{KeyTable, Lane};
@@ -55,7 +56,8 @@ pub trait States {
     fn shards(&self) -> usize;
 
     /// Lends a shard once every earlier package has had it. A package visits each shard exactly once, in order.
-    fn visit(&self, shard: usize, work: &mut dyn FnMut(&mut KeyTable));
+    /// The shard need only hold the keys of these rows.
+    fn visit(&self, shard: usize, keys: &[Lane], heap: &Heap, rows: &[u32], work: &mut dyn FnMut(&mut KeyTable));
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +80,9 @@ pub struct Outcome {
     /// For each tally of warnings, the first record and its message.
     pub warnings: Vec<Option<(usize, String)>>,
     pub sightings: Vec<Sighting>,
+    /// How long it took to parse the cells, and for each of the program's places to run, if those are timed.
+    pub parsing: Duration,
+    pub times: Vec<Duration>,
 }
 
 pub struct Pipeline<'a> {
@@ -120,6 +125,7 @@ impl<'a> Pipeline<'a> {
             });
         }
         let mut outcome = std::mem::take(&mut self.outcome);
+        outcome.times = self.machine.times.iter_mut().map(std::mem::take).collect();
         outcome.rejections.sort_by_key(|rejection| rejection.record);
         outcome.rejections.dedup_by_key(|rejection| rejection.record);
         outcome.skipped = (records.count() as u64).saturating_sub(self.passed + outcome.rejections.len() as u64);
@@ -154,6 +160,7 @@ impl<'a> Pipeline<'a> {
             // These are copied, even for a record that has not yet come to their `let`.
             program.carried.iter().for_each(|&slot| machine.registers[slot][..range.len()].fill(Cell::NULL));
         }
+        let began = Instant::now();
         records.check(range.clone(), &mut bad);
         bad.drain(..).for_each(|(row, problem)| machine.stop(row, Fate::Rejected, problem));
         for input in &program.inputs {
@@ -162,6 +169,7 @@ impl<'a> Pipeline<'a> {
                 machine.stop(row, Fate::Rejected, format!("{}: {problem}", input.label));
             }
         }
+        self.outcome.parsing += began.elapsed();
         if let Some(slot) = program.line {
             for (cell, record) in machine.registers[slot].iter_mut().zip(range.clone()) {
                 *cell = records.line(record).map_or(Cell::NULL, |line| Cell::new(line.into()));

@@ -90,7 +90,7 @@ impl Pipeline<'_> {
         let mut shards = vec![Vec::new(); states.shards()];
         all.iter().zip(hashes).for_each(|(&record, hash)| shards[hash as usize % states.shards()].push(record));
         for (shard, members) in shards.iter().enumerate() {
-            states.visit(shard, &mut |table| {
+            states.visit(shard, &keys, &read.cells.heap, members, &mut |table| {
                 for wave in waves(table, &keys, &read, members).chunk_by(|a, b| a.0 == b.0) {
                     self.in_batches(wave.len(), &|end| end, &mut |pipeline, range| {
                         pipeline.start_wave(&wave[range], &read, table, &mut started)

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::time::Instant;
 
 use super::{BATCH_EMITS, BATCH_HEAP_BYTES, BATCH_TURNS, Machine, Operand, Seen, Sighting, lane};
 use crate::limits;
@@ -15,8 +16,16 @@ impl Machine<'_> {
                 return;
             }
             let before = self.stops.len();
+            let timing =
+                statement.place.filter(|_| self.context.times_rules).map(|it| (it, Instant::now(), self.timed));
             self.act(statement, before, rows);
             self.settle(statement, before, rows);
+            if let Some((place, began, timed)) = timing {
+                // The statements inside this one have had their own time.
+                let own = began.elapsed().saturating_sub(self.timed - timed);
+                self.times[place] += own;
+                self.timed += own;
+            }
         }
     }
 

@@ -9,7 +9,8 @@ use super::Type;
 /// Everything but text is an `i128` that orders as the value does: a decimal is its digits, a date its days since
 /// 1970, a timestamp its microseconds, a period its printed number. Text of up to 15 bytes lies in the cell, with its
 /// length in the last byte; longer text lies in a [`Heap`]. The markers use top bytes that no number of 38 digits has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Cell(i128);
 
 #[cfg(target_endian = "big")]
@@ -132,7 +133,7 @@ impl From<bool> for Cell {
 
 /// Holds the texts that are too long for their cells.
 #[derive(Clone, Debug, Default)]
-pub struct Heap(String);
+pub struct Heap(pub String);
 
 impl Heap {
     #[inline]

@@ -81,12 +81,19 @@ impl Grid {
 
     /// Drops blank rows and rows of bare separators.
     pub(super) fn drop_blank_records(&mut self, text: &str) {
-        let mut records = std::mem::take(&mut self.records);
-        records.retain(|&record| {
-            text.as_bytes()[self.starts[record.first as usize] as usize].is_ascii_alphanumeric()
-                || self.cells(text, record).any(|cell| !cell.trim().is_empty())
-        });
-        self.records = records;
+        let is_plain = |record: &Record| {
+            let [first, second] =
+                [0, 1].map(|offset| text.as_bytes().get(self.starts[record.first as usize] as usize + offset));
+            first.is_some_and(|&it| {
+                it.is_ascii_alphanumeric() || (it == b'"' && second.is_some_and(u8::is_ascii_alphanumeric))
+            })
+        };
+        if self.records.iter().all(is_plain) {
+            return;
+        }
+        let records =
+            self.records.iter().filter(|it| is_plain(it) || self.cells(text, **it).any(|cell| !cell.trim().is_empty()));
+        self.records = records.copied().collect();
     }
 
     /// Each record's line, counted from 0, and its cells.

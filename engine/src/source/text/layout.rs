@@ -11,7 +11,7 @@ use rulefold_rules::model::{Format, Source};
 use tempfile::TempPath;
 
 use super::header::{Head, best_candidate};
-use super::lines::{Lines, note_keys};
+use super::lines::{Lines, note_keys, spooled_cells};
 use super::{Wanted, declared_separator, find_columns};
 use crate::error::{Error, Result};
 use crate::source::fingerprint::read_at;
@@ -176,6 +176,47 @@ impl Layout {
         }
         let start = self.size.min(start as u64);
         (self.data, self.first_line) = (start..self.footer(start, settings.skip_footer)?, line);
+        self.warn_of_total(start, settings.skip_footer)
+    }
+
+    /// A row of totals may fit the fields, and would then double every sum.
+    fn warn_of_total(&mut self, start: u64, dropped: u64) -> Result<()> {
+        const LABELS: [&str; 11] = [
+            "total",
+            "totals",
+            "grand total",
+            "sum",
+            "result",
+            "overall result",
+            "summe",
+            "gesamt",
+            "gesamtsumme",
+            "ergebnis",
+            "gesamtergebnis",
+        ];
+        // A last line that is too long is reported when it is read.
+        let last = self.footer(start, dropped.saturating_add(1)).unwrap_or(self.data.end).min(self.data.end);
+        let mut bytes = vec![0; (self.data.end - last).min(1 << 16) as usize];
+        read_at(&self.path, last, &mut bytes)?;
+        let line = String::from_utf8_lossy(&bytes);
+        let cells: Vec<String> = match &self.style {
+            Style::Delimited(delimiter) => line.split(char::from(*delimiter)).map(String::from).collect(),
+            Style::Lines(Lines::Fixed(_)) => line.split("  ").map(String::from).collect(),
+            Style::Lines(Lines::Spooled(_)) => spooled_cells(line.lines().next().unwrap_or_default().as_bytes()),
+            Style::Lines(Lines::Json(..)) => return Ok(()),
+        };
+        let label = cells
+            .iter()
+            .map(|cell| cell.trim_matches(|it: char| it.is_whitespace() || "\":*".contains(it)))
+            .find(|cell| !cell.is_empty());
+        let warning = label.filter(|label| LABELS.contains(&label.to_lowercase().as_str())).map(|label| {
+            format!(
+                "the last row of {} starts with '{label}', and is read as a record; if it holds totals, set `skip_footer = {}`",
+                self.file.name,
+                dropped.saturating_add(1)
+            )
+        });
+        self.warning = self.warning.take().or(warning);
         Ok(())
     }
 
