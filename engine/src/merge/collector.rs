@@ -62,50 +62,50 @@ impl<'a> Collector<'a> {
     }
 
     pub fn take(&mut self, made: &Made, records: &dyn Records, file: Option<usize>, piece: usize) {
-        let (first, places) = (self.waiting.rows, places(made));
+        let (first, order) = (self.waiting.rows, order(made));
         let Batch { columns, heap, rows } = &mut self.waiting;
-        *rows += made.parts.iter().map(|part| part.rows.len()).sum::<usize>();
+        *rows += order.len();
         let (fields, hidden) = columns.split_at_mut(self.pile.shape.schema.fields.len());
         for (field, column) in fields.iter_mut().enumerate() {
             if let [part] = made.parts.as_slice() {
-                column.extend(part.rows.iter().map(|&row| heap.adopt(part.fields[field].at(row), made.heap)));
+                match part.fields[field].whole(part.rows).filter(|_| made.heap.is_empty()) {
+                    Some(all) => column.extend_from_slice(all),
+                    None => {
+                        column.extend(part.rows.iter().map(|&row| heap.adopt(part.fields[field].at(row), made.heap)))
+                    }
+                }
                 continue;
             }
-            column.resize(*rows, Cell::NULL);
-            for (part, places) in made.parts.iter().zip(&places) {
-                for (&row, &place) in part.rows.iter().zip(places) {
-                    column[first + place as usize] = heap.adopt(part.fields[field].at(row), made.heap);
-                }
-            }
+            let lanes = Vec::from_iter(made.parts.iter().map(|part| part.fields[field]));
+            column.extend(order.iter().map(|&(part, row)| heap.adopt(lanes[part as usize].at(row), made.heap)));
         }
         for (&kind, column) in self.pile.shape.hidden.iter().zip(hidden) {
             column.resize(*rows, self.pile.contribution.hidden(kind, 1));
         }
-        self.note_lines_and_modes(made, records, first, &places);
+        self.note_lines_and_modes(made, records, first, &order);
         if self.waiting.rows >= self.run_rows || self.waiting.heap.len() > 16 << 20 {
             self.seal(file, piece);
         }
     }
 
-    fn note_lines_and_modes(&mut self, made: &Made, records: &dyn Records, first: usize, places: &[Vec<u32>]) {
+    fn note_lines_and_modes(&mut self, made: &Made, records: &dyn Records, first: usize, order: &[(u32, u32)]) {
         let (fields, columns) = (&self.pile.shape.schema.fields, &mut self.waiting.columns);
         let (line, mode) = (self.pile.shape.column(Hidden::Line), self.pile.shape.column(Hidden::Mode));
-        for (part, places) in made.parts.iter().zip(places).filter(|_| line.or(mode).is_some()) {
-            for (&row, place) in part.rows.iter().zip(places.iter().map(|&place| first + place as usize)) {
-                if let Some(column) = line {
-                    columns[column][place] =
-                        Cell::new(records.line(made.origins[row as usize] as usize).unwrap_or(0).into());
-                }
-                let (Some(column), Some(given)) = (mode, part.fields.get(fields.len())) else { continue };
-                let (sums_only, deletes) =
-                    (given.at(row) == record_mode::SUMS_ONLY, given.at(row).get() >= record_mode::REVERSE.get());
-                for (field, cells) in fields.iter().zip(columns.iter_mut()) {
-                    if field.aggregation.is_some_and(|it| deletes || sums_only && it != Aggregation::Sum) {
-                        cells[place] = Cell::UNSET;
-                    }
-                }
-                columns[column][place] = if deletes { key_mode::DELETE } else { key_mode::MERGE };
+        for (place, &(part, row)) in (first..).zip(order).take_while(|_| line.or(mode).is_some()) {
+            let part = &made.parts[part as usize];
+            if let Some(column) = line {
+                columns[column][place] =
+                    Cell::new(records.line(made.origins[row as usize] as usize).unwrap_or(0).into());
             }
+            let (Some(column), Some(given)) = (mode, part.fields.get(fields.len())) else { continue };
+            let (sums_only, deletes) =
+                (given.at(row) == record_mode::SUMS_ONLY, given.at(row).get() >= record_mode::REVERSE.get());
+            for (field, cells) in fields.iter().zip(columns.iter_mut()) {
+                if field.aggregation.is_some_and(|it| deletes || sums_only && it != Aggregation::Sum) {
+                    cells[place] = Cell::UNSET;
+                }
+            }
+            columns[column][place] = if deletes { key_mode::DELETE } else { key_mode::MERGE };
         }
     }
 
@@ -117,17 +117,20 @@ impl<'a> Collector<'a> {
     }
 }
 
-/// For each part and each of its rows, the record's place in the order by row and then by part.
-fn places(made: &Made) -> Vec<Vec<u32>> {
+/// The part and row of each record, in their order: by row, and then by part.
+fn order(made: &Made) -> Vec<(u32, u32)> {
     if let [part] = made.parts.as_slice() {
-        return vec![(0..part.rows.len() as u32).collect()];
+        return part.rows.iter().map(|&row| (0, row)).collect();
     }
     let mut next = vec![0; made.origins.len() + 1];
     made.parts.iter().flat_map(|part| part.rows).for_each(|&row| next[row as usize + 1] += 1);
     (1..next.len()).for_each(|row| next[row] += next[row - 1]);
-    let mut take = |&row: &u32| {
-        next[row as usize] += 1;
-        next[row as usize] - 1
-    };
-    made.parts.iter().map(|part| part.rows.iter().map(&mut take).collect()).collect()
+    let mut order = vec![(0, 0); next[made.origins.len()]];
+    for (number, part) in (0..).zip(&made.parts) {
+        for &row in part.rows {
+            order[next[row as usize]] = (number, row);
+            next[row as usize] += 1;
+        }
+    }
+    order
 }

@@ -6,6 +6,7 @@
 mod collector;
 mod fold;
 mod pile;
+mod ranks;
 mod run;
 mod runs;
 mod shape;

@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 use rulefold_rules::data::Batch;
 use rulefold_rules::value::{Cell, Heap};
 
+use super::ranks::Ranks;
+
 /// Places of columns, each with whether it holds text.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Key(pub Vec<(usize, bool)>);
@@ -89,23 +91,16 @@ pub(crate) fn sort(rows: &Batch, key: &Key) -> Sorted {
         return Sorted { order: None, starts };
     }
     let row_bits = usize::BITS - rows.rows.leading_zeros();
-    let (mut packed, mut free, mut is_exact) = (vec![0_u128; rows.rows], 128 - row_bits, true);
-    for &(column, is_text) in &key.0 {
-        let cells = &rows.columns[column];
-        is_exact = if is_text {
-            append_texts(cells, &rows.heap, &mut packed, &mut free)
-        } else {
-            append(cells, number_rank, &mut packed, &mut free)
-        };
-        if !is_exact {
-            break;
-        }
-    }
-    let numbered = (0..).zip(packed).map(|(row, prefix)| prefix << row_bits | row);
-    let Sorted { order, mut starts } = if free >= 64 {
-        sort_numbers(numbered.map(|it| it as u64).collect(), row_bits, 128 - free)
+    let (mut ranks, room) = (Ranks::default(), u128::BITS - row_bits);
+    let is_exact = key
+        .0
+        .iter()
+        .all(|&(column, is_text)| ranks.add(&rows.columns[column], is_text, &rows.heap) && ranks.bits <= room);
+    let bits = ranks.bits.min(room);
+    let Sorted { order, mut starts } = if bits + row_bits <= u64::BITS {
+        sort_numbers(ranks.numbers::<u64>(rows.rows, bits, row_bits), row_bits, bits + row_bits)
     } else {
-        sort_numbers(numbered.collect(), row_bits, 128 - free)
+        sort_numbers(ranks.numbers::<u128>(rows.rows, bits, row_bits), row_bits, bits + row_bits)
     };
     let mut order = order.unwrap_or_default();
     if !is_exact {
@@ -167,82 +162,4 @@ fn starts_if_sorted(rows: &Batch, key: &Key) -> Option<Vec<u32>> {
     }
     starts.extend((rows.rows > 0).then_some(rows.rows as u32));
     Some(starts)
-}
-
-#[inline]
-fn number_rank(cell: Cell) -> u128 {
-    cell.get().cast_unsigned() ^ 1 << 127
-}
-
-fn append_texts(cells: &[Cell], heap: &Heap, packed: &mut [u128], free: &mut u32) -> bool {
-    if let Some((ranks, distinct)) = few_ranks(cells, heap) {
-        let bits = usize::BITS - (distinct - 1).leading_zeros();
-        if bits <= *free {
-            packed.iter_mut().zip(ranks).for_each(|(number, rank)| *number = *number << bits | u128::from(rank));
-            *free -= bits;
-            return true;
-        }
-    }
-    // Without its length a short text ranks as it orders, unless it ends in the byte that pads it.
-    let is_plain = |cell: &Cell| cell.is_null() || !cell.is_long() && heap.bytes(cell).last() != Some(&0);
-    if cells.iter().all(is_plain) {
-        return append(cells, |cell| cell.text_order() >> 8, packed, free);
-    }
-    let texts = || cells.iter().filter(|cell| !cell.is_null()).map(|cell| heap.bytes(cell));
-    let first = texts().next().unwrap_or_default();
-    let shared =
-        texts().fold(first.len(), |shared, text| first[..shared].iter().zip(text).take_while(|(a, b)| a == b).count());
-    let rank = |cell: Cell| {
-        let (rest, mut window) = (&heap.bytes(&cell)[shared..], [0; 16]);
-        window[..rest.len().min(15)].copy_from_slice(&rest[..rest.len().min(15)]);
-        u128::from_be_bytes(window) >> 8
-    };
-    append(cells, rank, packed, free);
-    false
-}
-
-/// Each text's place among the distinct ones, and how many those are, if they are few and come in stretches.
-fn few_ranks(cells: &[Cell], heap: &Heap) -> Option<(Vec<u8>, usize)> {
-    let stretches = || cells.chunk_by(|&a, &b| heap.equal(a, heap, b));
-    let place =
-        |distinct: &[Cell], text: Cell| distinct.binary_search_by(|&known| heap.compare(true, known, heap, text));
-    let mut distinct = Vec::new();
-    for (count, stretch) in stretches().enumerate() {
-        if let Err(place) = place(&distinct, stretch[0]) {
-            distinct.insert(place, stretch[0]);
-        }
-        if distinct.len() > usize::from(u8::MAX) || (count > cells.len() / 8 && !stretch[0].is_long()) {
-            return None;
-        }
-    }
-    let mut ranks = Vec::with_capacity(cells.len());
-    stretches().for_each(|same| ranks.resize(ranks.len() + same.len(), place(&distinct, same[0]).unwrap_or(0) as u8));
-    Some((ranks, distinct.len()))
-}
-
-/// Shifts a column's ranks into each row's number. False if there was room only for their high bits.
-#[inline]
-fn append(cells: &[Cell], rank: impl Fn(Cell) -> u128, packed: &mut [u128], free: &mut u32) -> bool {
-    let ranks = cells.iter().filter(|cell| !cell.is_null()).map(|&cell| rank(cell));
-    let (least, most, set) =
-        ranks.fold((u128::MAX, 0, 0), |(least, most, set), it| (least.min(it), most.max(it), set | it));
-    let padding = set.trailing_zeros().min(127);
-    // NULL is 0, and the values count from 1.
-    let bits = 128 - ((most.saturating_sub(least) >> padding) + 1).leading_zeros();
-    let (kept, dropped) = (bits.min(*free), bits.saturating_sub(*free));
-    if (padding, dropped) == (0, 0) && bits < 64 {
-        // The usual case, in half the width.
-        let base = (least as u64).wrapping_sub(1);
-        for (number, &cell) in packed.iter_mut().zip(cells) {
-            *number = *number << (bits & 63)
-                | u128::from(if cell.is_null() { 0 } else { (rank(cell) as u64).wrapping_sub(base) });
-        }
-    } else if kept > 0 {
-        for (number, &cell) in packed.iter_mut().zip(cells) {
-            *number =
-                *number << kept | if cell.is_null() { 0 } else { (((rank(cell) - least) >> padding) + 1) >> dropped };
-        }
-    }
-    *free -= kept;
-    dropped == 0
 }

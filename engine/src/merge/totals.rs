@@ -6,6 +6,7 @@
 //! A few threads form a team and share their tables, divided by hash, so that a key is not held once for each thread.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
@@ -26,15 +27,26 @@ struct Family {
     /// The fields of the key that are not constant, which are the table's key.
     key: Vec<usize>,
     groups: Vec<usize>,
-    /// The group and field of each total. They follow the key, and a count of records may follow them.
+    /// The group and field of each total, and where each is kept, and then a count of records if there is one.
     measures: Vec<(usize, usize)>,
+    homes: Vec<Home>,
     /// Each team's shards, one team after the other.
     shards: Vec<Mutex<Shard>>,
 }
 
+#[derive(Clone, Copy)]
+enum Home {
+    /// A column of the table.
+    Whole(usize),
+    /// Half of one, for a sum of numbers that fit 64 bits. Small entries miss the cache less.
+    Half(usize, usize),
+}
+
 struct Shard {
+    /// What would have taken a half past its range, by entry and measure.
+    excess: BTreeMap<(u32, usize), i128>,
     table: KeyTable,
-    /// Amounts that would have taken a total past 38 digits: their entry, column and value.
+    /// Amounts that would have taken a total past 38 digits: their entry, measure and value.
     carries: Vec<(u32, usize, Cell)>,
     /// The entries of the rows that are being added.
     entries: Vec<u32>,
@@ -88,15 +100,13 @@ impl<'a> Totals<'a> {
                 .flat_map(|&group| (0..schema.fields.len()).map(move |field| (group, field)))
                 .filter(is_fed)
                 .collect();
-            let start = |&(_, field): &(usize, usize)| {
-                if shape.aggregation(field) == Some(Aggregation::Sum) { Cell::ZERO } else { Cell::NULL }
-            };
-            let payload: Vec<Cell> =
-                measures.iter().map(start).chain(shape.column(Hidden::Records).map(|_| Cell::ZERO)).collect();
+            let fields = measures.iter().map(|&(_, field)| field).chain(shape.column(Hidden::Records));
+            let (homes, payload) = lay_out(shape, key.len(), fields);
             let shard = |_| {
                 Mutex::new(Shard {
                     table: KeyTable::new(key.len(), payload.clone()),
                     carries: Vec::new(),
+                    excess: BTreeMap::new(),
                     entries: Vec::new(),
                     share: pile.budget.take(0),
                 })
@@ -106,6 +116,7 @@ impl<'a> Totals<'a> {
                 key,
                 groups,
                 measures,
+                homes,
             }
         });
         let families: Vec<Family> = families.collect();
@@ -143,7 +154,7 @@ impl<'a> Totals<'a> {
                 shard.entries = hashes;
                 shard.table.insert_hashed(&keys, made.heap, &rows, &mut shard.entries);
                 self.add_measures(family, shard, kin, &rows, made.heap);
-                shard.share.set(shard.table.bytes());
+                shard.share.set(shard.table.bytes() + shard.excess.len() * 64);
                 if shard.share.bytes() > self.shard_bytes {
                     self.empty(family, shard);
                 }
@@ -153,21 +164,19 @@ impl<'a> Totals<'a> {
 
     fn add_measures(&self, family: &Family, shard: &mut Shard, kin: &[&Part], rows: &[u32], heap: &Heap) {
         let mut parts = kin.iter().peekable();
-        for (column, &(group, field)) in (family.key.len()..).zip(&family.measures) {
+        for (measure, &(group, field)) in family.measures.iter().enumerate() {
             while parts.next_if(|part| part.group < group).is_some() {}
             let Some(values) = parts.peek().map(|part| part.fields[field]) else { break };
-            match self.shape.aggregation(field) {
-                Some(Aggregation::Min) => {
-                    shard.keep_best(column, self.shape.is_text(field), Ordering::Less, values, rows, heap)
+            match (self.shape.aggregation(field), family.homes[measure]) {
+                (Some(extreme @ (Aggregation::Min | Aggregation::Max)), Home::Whole(column)) => {
+                    let better = if extreme == Aggregation::Min { Ordering::Less } else { Ordering::Greater };
+                    shard.keep_best(column, self.shape.is_text(field), better, values, rows, heap)
                 }
-                Some(Aggregation::Max) => {
-                    shard.keep_best(column, self.shape.is_text(field), Ordering::Greater, values, rows, heap)
-                }
-                _ => shard.sum(column, values, rows),
+                (_, home) => shard.sum(measure, home, values, rows),
             }
         }
-        if self.shape.column(Hidden::Records).is_some() {
-            shard.sum(family.key.len() + family.measures.len(), Lane::constant(&Cell::new(1)), rows);
+        if let Some(&home) = family.homes.get(family.measures.len()) {
+            shard.sum(family.measures.len(), home, Lane::constant(&Cell::new(1)), rows);
         }
     }
 
@@ -181,12 +190,13 @@ impl<'a> Totals<'a> {
     fn empty(&self, family: &Family, shard: &mut Shard) {
         // Small enough to be sorted in the cache.
         const RUN_ROWS: usize = 1 << 14;
-        let (table, mut rows) = (&shard.table.take(), Batch::new(self.shape.width()));
+        let (table, excess) = (&shard.table.take(), &std::mem::take(&mut shard.excess));
+        let mut rows = Batch::new(self.shape.width());
         shard.share.set(0);
         let key =
             Key(family.key.iter().enumerate().map(|(place, &field)| (place, self.shape.is_text(field))).collect());
         let mut seal = |entries: &[u32], group: usize, carry: Option<(usize, Cell)>| {
-            self.unfold(family, table, group, entries, carry, &mut rows);
+            self.unfold(family, (table, excess), group, entries, carry, &mut rows);
             self.contribution.apply_sign(&mut rows, self.shape);
             // Their order means nothing, so all count as one piece.
             self.pile.add_sorted(&rows, None, 0);
@@ -195,14 +205,17 @@ impl<'a> Totals<'a> {
         for start in (0..table.len()).step_by(RUN_ROWS) {
             let all = start as u32..table.len().min(start + RUN_ROWS) as u32;
             keys.clear();
-            all.clone().for_each(|entry| keys.push((0..).map(|column| table.cell(entry, column)), &table.heap));
+            keys.rows = all.len();
+            for (column, cells) in keys.columns.iter_mut().enumerate() {
+                cells.extend(all.clone().map(|entry| keys.heap.adopt(table.cell(entry, column), &table.heap)));
+            }
             let entries: Vec<u32> = sort(&keys, &key)
                 .order
                 .map_or(all.collect(), |order| order.iter().map(|row| start as u32 + row).collect());
             family.groups.iter().for_each(|&group| seal(&entries, group, None));
         }
-        for (entry, column, amount) in shard.carries.drain(..) {
-            seal(&[entry], family.measures[column - family.key.len()].0, Some((column, amount)));
+        for (entry, measure, amount) in shard.carries.drain(..) {
+            seal(&[entry], family.measures[measure].0, Some((measure, amount)));
         }
     }
 
@@ -210,7 +223,7 @@ impl<'a> Totals<'a> {
     fn unfold(
         &self,
         family: &Family,
-        table: &KeyTable,
+        (table, excess): (&KeyTable, &BTreeMap<(u32, usize), i128>),
         group: usize,
         entries: &[u32],
         carry: Option<(usize, Cell)>,
@@ -218,25 +231,34 @@ impl<'a> Totals<'a> {
     ) {
         rows.clear();
         rows.rows = entries.len();
+        let total = |entry: u32, measure: usize| match family.homes[measure] {
+            Home::Whole(column) => table.cell(entry, column),
+            Home::Half(column, half) => {
+                let halves: [i64; 2] = bytemuck::cast(table.cell(entry, column));
+                Cell::new(i128::from(halves[half]) + excess.get(&(entry, measure)).unwrap_or(&0))
+            }
+        };
         for (field, cells) in rows.columns.iter_mut().enumerate() {
-            let measure = family.measures.binary_search(&(group, field)).ok().map(|measure| family.key.len() + measure);
-            let column = family.key.iter().position(|&it| it == field).or(measure.filter(|_| carry.is_none()));
+            let (place, measure) =
+                (family.key.iter().position(|&it| it == field), family.measures.binary_search(&(group, field)).ok());
             let hidden = field.checked_sub(self.shape.schema.fields.len()).map(|place| self.shape.hidden[place]);
-            let constant = match (column, hidden) {
+            let constant = match (place, hidden) {
                 (Some(column), _) => {
                     cells.extend(entries.iter().map(|&entry| rows.heap.adopt(table.cell(entry, column), &table.heap)));
                     continue;
                 }
+                _ if let (Some(measure), None) = (measure, carry) => {
+                    cells.extend(entries.iter().map(|&entry| rows.heap.adopt(total(entry, measure), &table.heap)));
+                    continue;
+                }
                 (_, Some(hidden @ (Hidden::Records | Hidden::Added))) if carry.is_none() => {
-                    let count = family.key.len() + family.measures.len();
-                    cells.extend(
-                        entries.iter().map(|&entry| self.contribution.hidden(hidden, table.cell(entry, count).get())),
-                    );
+                    let count = |&entry: &u32| total(entry, family.measures.len()).get();
+                    cells.extend(entries.iter().map(|entry| self.contribution.hidden(hidden, count(entry))));
                     continue;
                 }
                 (_, Some(hidden)) => self.contribution.hidden(hidden, 0),
                 _ => match (carry, &self.program.groups[group].outputs[field]) {
-                    (Some((column, amount)), _) if measure == Some(column) => amount,
+                    (Some((carried, amount)), _) if measure == Some(carried) => amount,
                     (_, Output::Constant(value)) if measure.is_none() => rows.heap.adopt(value.cell, &value.heap),
                     _ => Cell::UNSET,
                 },
@@ -246,15 +268,47 @@ impl<'a> Totals<'a> {
     }
 }
 
+/// Where the totals of these columns go, and what the cells after the key start as.
+fn lay_out(shape: &Shape, key_width: usize, columns: impl Iterator<Item = usize>) -> (Vec<Home>, Vec<Cell>) {
+    let (mut payload, mut half_empty) = (Vec::new(), None);
+    let homes = columns.map(|column| {
+        let (next, is_sum) = (key_width + payload.len(), shape.aggregation(column) == Some(Aggregation::Sum));
+        let is_narrow =
+            is_sum && shape.schema.fields.get(column).is_none_or(|it| it.ty.bounds().1 <= i128::from(i64::MAX));
+        if let Some(shared) = half_empty.take_if(|_| is_narrow) {
+            return Home::Half(shared, 1);
+        }
+        payload.push(if is_sum { Cell::ZERO } else { Cell::NULL });
+        half_empty = half_empty.or(is_narrow.then_some(next));
+        if is_narrow { Home::Half(next, 0) } else { Home::Whole(next) }
+    });
+    (homes.collect(), payload)
+}
+
 impl Shard {
-    fn sum(&mut self, column: usize, values: Lane, rows: &[u32]) {
-        for (&row, &entry) in rows.iter().zip(&self.entries) {
-            let (value, total) = (values.at(row), self.table.cell_mut(entry, column));
-            let amount = if value.is_null() { 0 } else { value.get() };
+    fn sum(&mut self, measure: usize, home: Home, values: Lane, rows: &[u32]) {
+        // Within this, no pair of halves looks like a long text.
+        const HALF: std::ops::Range<i64> = -(1 << 62)..1 << 62;
+        let (stride, Home::Whole(column) | Home::Half(column, _)) = (self.table.stride(), home);
+        let totals = self.table.column_mut(column);
+        let amounts = rows.iter().map(|&row| values.at(row)).zip(&self.entries).filter(|(value, _)| !value.is_null());
+        if let Home::Half(_, half) = home {
+            let totals: &mut [i64] = bytemuck::cast_slice_mut(totals);
+            for (value, &entry) in amounts {
+                let total = &mut totals[entry as usize * stride * 2 + half];
+                match total.checked_add(value.integer()).filter(|sum| HALF.contains(sum)) {
+                    Some(sum) => *total = sum,
+                    None => *self.excess.entry((entry, measure)).or_default() += value.get(),
+                }
+            }
+            return;
+        }
+        for (value, &entry) in amounts {
+            let total = &mut totals[entry as usize * stride];
             // Two numbers of 38 digits that wrap around land outside 38 digits too.
-            match decimal::within_precision(total.get().wrapping_add(amount)) {
+            match decimal::within_precision(total.get().wrapping_add(value.get())) {
                 Some(sum) => *total = Cell::new(sum),
-                None => self.carries.push((entry, column, std::mem::replace(total, value))),
+                None => self.carries.push((entry, measure, std::mem::replace(total, value))),
             }
         }
     }

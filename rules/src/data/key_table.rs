@@ -2,6 +2,7 @@
 //! overlap.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 
 use foldhash::fast::FixedState;
 
@@ -106,6 +107,12 @@ impl KeyTable {
         &mut self.entries[entry as usize * stride + column]
     }
 
+    /// The cells of a column, each at its entry's number times the stride.
+    #[inline]
+    pub fn column_mut(&mut self, column: usize) -> &mut [Cell] {
+        &mut self.entries[column..]
+    }
+
     /// Puts a cell of another heap in an entry's payload.
     pub fn set(&mut self, entry: u32, column: usize, cell: Cell, from: &Heap) {
         if !self.heap.equal(self.cell(entry, column), from, cell) {
@@ -137,9 +144,9 @@ impl KeyTable {
     pub fn find(&self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut Vec<u32>) {
         KeyTable::hash(keys, heap, rows, found);
         for (rows, found) in rows.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
-            self.fetch(found);
-            for (&row, found) in rows.iter().zip(found) {
-                *found = self.search(*found, keys, heap, row).unwrap_or(MISSING);
+            let mut unsure = self.guess(keys, rows, found);
+            while let Some(place) = take_lowest(&mut unsure) {
+                found[place] = self.search(found[place], keys, heap, rows[place]).unwrap_or(MISSING);
             }
         }
     }
@@ -154,10 +161,10 @@ impl KeyTable {
     pub fn insert_hashed(&mut self, keys: &[Lane], heap: &Heap, rows: &[u32], found: &mut [u32]) {
         self.make_room(rows.len());
         for (rows, found) in rows.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
-            self.fetch(found);
-            for (&row, found) in rows.iter().zip(found) {
-                let hash = *found;
-                *found = self.search(hash, keys, heap, row).unwrap_or_else(|bucket| {
+            let mut unsure = self.guess(keys, rows, found);
+            while let Some(place) = take_lowest(&mut unsure) {
+                let (row, hash) = (rows[place], found[place]);
+                found[place] = self.search(hash, keys, heap, row).unwrap_or_else(|bucket| {
                     self.entries.extend(keys.iter().map(|key| self.heap.adopt(key.at(row), heap)));
                     self.entries.extend(self.payload.iter().copied());
                     self.count += 1;
@@ -194,21 +201,42 @@ impl KeyTable {
         ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
-    /// Asks for the buckets of these hashes, and then for the entries that they point to.
-    fn fetch(&self, hashes: &[u32]) {
+    /// Replaces each hash by its key's entry, where that is near its home and has no long text. Gives a bit for each of
+    /// the others. No loop here has a branch that depends on the data, so the cache misses of many keys overlap.
+    #[inline(never)]
+    fn guess(&self, keys: &[Lane], rows: &[u32], hashes: &mut [u32]) -> u128 {
         const CELLS_PER_LINE: usize = 4;
-        let (stride, mask) = (self.stride(), self.buckets.len() - 1);
-        hashes.iter().for_each(|&hash| prefetch(&self.buckets, self.home(hash)));
-        for &hash in hashes {
-            let [first, second, third] = [0, 1, 2].map(|step| self.buckets[(self.home(hash) + step) & mask]);
-            let pick =
-                |bucket: u64, other| std::hint::select_unpredictable((bucket >> 32) as u32 == hash, bucket, other);
-            let start =
-                (pick(first, pick(second, pick(third, 1))) as u32 as usize).wrapping_sub(1).wrapping_mul(stride);
-            for offset in (0..stride).step_by(CELLS_PER_LINE).chain([stride.wrapping_sub(1)]) {
-                prefetch(&self.entries, start.wrapping_add(offset));
+        if self.count == 0 {
+            return u128::MAX >> (STRIDE - rows.len());
+        }
+        let (stride, buckets, entries) = (self.stride(), &self.buckets[..], &self.entries[..]);
+        let (mask, mut guesses, mut differs) = (buckets.len() - 1, [0_u32; STRIDE], [false; STRIDE]);
+        hashes.iter().for_each(|&hash| prefetch(buckets, self.home(hash)));
+        for (&hash, guess) in hashes.iter().zip(&mut guesses) {
+            let [first, second, third] = [0, 1, 2].map(|step| buckets[(self.home(hash) + step) & mask]);
+            let pick = |bucket: u64, other| select_unpredictable((bucket >> 32) as u32 == hash, bucket, other);
+            *guess = (pick(first, pick(second, pick(third, 1))) as u32).saturating_sub(1);
+            let start = *guess as usize * stride;
+            for offset in [0, CELLS_PER_LINE.min(stride.wrapping_sub(1)), stride.wrapping_sub(1)] {
+                prefetch(entries, start.wrapping_add(offset));
             }
         }
+        for (column, key) in keys.iter().enumerate() {
+            for ((&row, &guess), differs) in rows.iter().zip(&guesses).zip(&mut differs) {
+                let cell = key.at(row);
+                *differs |= (entries[guess as usize * stride + column] != cell) | cell.is_long();
+            }
+        }
+        for ((hash, &guess), &differs) in hashes.iter_mut().zip(&guesses).zip(&differs) {
+            *hash = select_unpredictable(differs, *hash, guess);
+        }
+        // Eight flags to a byte at a time.
+        let bytes = differs
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .map(|flags| u64::from_le_bytes(flags.map(u8::from)).wrapping_mul(0x0102_0408_1020_4080) >> 56);
+        bytes.rev().fold(0, |bits, byte| bits << 8 | u128::from(byte))
     }
 
     fn make_room(&mut self, more: usize) {
@@ -229,6 +257,13 @@ impl KeyTable {
             self.buckets[index] = bucket;
         }
     }
+}
+
+#[inline(always)]
+fn take_lowest(bits: &mut u128) -> Option<usize> {
+    let place = (*bits != 0).then(|| bits.trailing_zeros() as usize)?;
+    *bits &= *bits - 1;
+    Some(place)
 }
 
 #[inline(always)]

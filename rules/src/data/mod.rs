@@ -13,5 +13,5 @@ pub use budget::{Budget, Share};
 pub use dictionary::Dictionary;
 pub use key_table::{KeyTable, Lane, MISSING};
 pub use lookup::{LookupTable, Validity};
-pub use packed::Packed;
+pub use packed::{Packed, extent};
 pub use packed_rows::PackedRows;

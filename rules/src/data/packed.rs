@@ -47,14 +47,27 @@ macro_rules! with_codes {
     };
 }
 
+/// The least and the greatest number, passing over NULL. Without any, the least is above the greatest.
+pub fn extent(cells: &[Cell]) -> (i128, i128) {
+    // Nearly always all fit 64 bits, which are quicker to compare.
+    let (least, most, wide) = cells.iter().fold((i64::MAX, i64::MIN, 0), |(least, most, wide), cell| {
+        let (low, high) = (cell.integer(), (cell.get() >> 64) as i64);
+        (least.min(low), most.max(low), wide | high ^ low >> 63)
+    });
+    if wide == 0 {
+        return (least.into(), most.into());
+    }
+    let known = cells.iter().filter(|cell| !cell.is_null()).map(|cell| cell.get());
+    known.fold((i128::MAX, i128::MIN), |(least, most), it| (least.min(it), most.max(it)))
+}
+
 impl Packed {
     pub fn new(cells: &[Cell], from: &Heap, is_text: bool) -> Packed {
         if is_text { Packed::texts(cells, from) } else { Packed::numbers(cells) }
     }
 
     fn numbers(cells: &[Cell]) -> Packed {
-        let known = cells.iter().filter(|cell| !cell.is_null()).map(|cell| cell.get());
-        let (least, most) = known.fold((i128::MAX, i128::MIN), |(least, most), it| (least.min(it), most.max(it)));
+        let (least, most) = extent(cells);
         let (least, range) = if least > most { (0, 0) } else { (least, most.abs_diff(least)) };
         let Ok(largest) = u64::try_from(range + u128::from(MARKERS)) else {
             return Packed { codes: Codes::Rows, meaning: Meaning::Dictionary(cells.to_vec()), heap: Heap::default() };
@@ -80,7 +93,7 @@ impl Packed {
     #[inline(always)]
     fn decode(&self, code: u64) -> Cell {
         match &self.meaning {
-            Meaning::Offset(base) => Cell::new(if code < MARKERS { i128::MIN } else { *base } + i128::from(code)),
+            Meaning::Offset(base) => number(*base, code),
             Meaning::Dictionary(cells) => cells[code as usize],
         }
     }
@@ -150,15 +163,25 @@ impl Packed {
     #[allow(clippy::useless_conversion, reason = "one of the widths is already 64 bits")]
     pub fn unpack(&self, rows: Range<usize>, out: &mut Vec<Cell>, heap: &mut Heap) {
         let start = out.len();
-        with_codes!(
-            self,
-            codes => out.extend(codes[rows].iter().map(|&code| self.decode(code.into()))),
-            _ => out.extend(rows.map(|row| self.decode(row as u64)))
-        );
+        match &self.meaning {
+            Meaning::Offset(base) => {
+                with_codes!(self, codes => out.extend(codes[rows].iter().map(|&code| number(*base, code.into()))), _ => ())
+            }
+            Meaning::Dictionary(cells) => with_codes!(
+                self,
+                codes => out.extend(codes[rows].iter().map(|&code| cells[code as usize])),
+                _ => out.extend_from_slice(&cells[rows])
+            ),
+        }
         if !self.heap.is_empty() {
             out[start..].iter_mut().for_each(|cell| *cell = heap.adopt(*cell, &self.heap));
         }
     }
+}
+
+#[inline(always)]
+fn number(base: i128, code: u64) -> Cell {
+    Cell::new(if code < MARKERS { i128::MIN } else { base } + i128::from(code))
 }
 
 impl Codes {

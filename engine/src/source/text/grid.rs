@@ -29,6 +29,8 @@ pub struct Grid {
     pub(super) lines: u32,
     /// Whether quoted cells still have their quotes.
     pub(super) has_quotes: bool,
+    /// Whether every record is known to have a cell that is not blank.
+    is_dense: bool,
     /// In the order of their lines.
     pub(super) faults: Vec<Fault>,
 }
@@ -39,7 +41,49 @@ impl Grid {
         self.starts.push(0);
         self.records.clear();
         self.faults.clear();
-        (self.lines, self.has_quotes) = (0, false);
+        (self.lines, self.has_quotes, self.is_dense) = (0, false, false);
+    }
+
+    /// Completes a grid of which only the first `count` starts are known, for a text with so many CRs and LFs.
+    #[inline(never)]
+    pub(super) fn find_records(&mut self, text: &[u8], count: usize, breaks: usize, has_quotes: bool) {
+        self.faults.clear();
+        (self.starts[0], self.has_quotes) = (0, has_quotes);
+        if self.find_even_records(text, count, breaks).is_some() {
+            return;
+        }
+        self.records.clear();
+        let (mut first, mut line) = (0, 0);
+        for (next, end) in (1..).zip(&self.starts[1..count]).map(|(next, &start)| (next, start as usize - 1)) {
+            if matches!(text[end], b'\n' | b'\r') {
+                let start = self.starts[first as usize] as usize;
+                // An empty line is no record, and nor is the gap between CR and LF.
+                self.records.extend((end > start).then_some(Record { first, width: next - first, line }));
+                line += if has_quotes { count_lines(&text[start..end]) } else { 0 };
+                line += u32::from(!text[..=end].ends_with(b"\r\n"));
+                first = next;
+            }
+        }
+        (self.lines, self.is_dense) = (line, false);
+    }
+
+    /// The usual case, in which each line is a record as wide as the first, and only its ends need a look.
+    fn find_even_records(&mut self, text: &[u8], count: usize, breaks: usize) -> Option<()> {
+        let starts = &self.starts[..count];
+        let width = 1 + starts[1..].iter().position(|&start| matches!(text[start as usize - 1], b'\n' | b'\r'))?;
+        let is_crlf = text[starts[width] as usize - 1..].starts_with(b"\r\n");
+        let stride = width + usize::from(is_crlf);
+        let lines = (count - 1) / stride;
+        let (mut is_even, mut is_dense) = (lines * stride == count - 1 && breaks == lines << u8::from(is_crlf), true);
+        self.records.clear();
+        self.records.extend((0..if is_even { lines } else { 0 }).map(|line| {
+            let (start, end) = (starts[line * stride] as usize, starts[line * stride + width] as usize - 1);
+            is_even &= end > start && if is_crlf { text[end..].starts_with(b"\r\n") } else { text[end] == b'\n' };
+            is_dense &= starts_plainly(&text[start..]);
+            Record { first: (line * stride) as u32, width: width as u32, line: line as u32 }
+        }));
+        (self.lines, self.is_dense) = (lines as u32, is_dense);
+        is_even.then_some(())
     }
 
     /// Adds a record of plain cells, which are appended to `text`.
@@ -81,14 +125,9 @@ impl Grid {
 
     /// Drops blank rows and rows of bare separators.
     pub(super) fn drop_blank_records(&mut self, text: &str) {
-        let is_plain = |record: &Record| {
-            let [first, second] =
-                [0, 1].map(|offset| text.as_bytes().get(self.starts[record.first as usize] as usize + offset));
-            first.is_some_and(|&it| {
-                it.is_ascii_alphanumeric() || (it == b'"' && second.is_some_and(u8::is_ascii_alphanumeric))
-            })
-        };
-        if self.records.iter().all(is_plain) {
+        let is_plain =
+            |record: &Record| starts_plainly(&text.as_bytes()[self.starts[record.first as usize] as usize..]);
+        if self.is_dense {
             return;
         }
         let records =
@@ -103,6 +142,19 @@ impl Grid {
             .map(|&record| (record.line, self.cells(text, record).map(Cow::into_owned).collect()))
             .collect()
     }
+}
+
+#[inline]
+fn starts_plainly(record: &[u8]) -> bool {
+    const IS_PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < 128 {
+            table[byte] = (byte as u8).is_ascii_alphanumeric();
+            byte += 1;
+        }
+        table
+    };
+    matches!(record, [b'"', first, ..] | [first, ..] if IS_PLAIN[usize::from(*first)])
 }
 
 /// Where the line that `from` lies in ends and the next starts. `None` if the bytes end before that is known.

@@ -8,15 +8,9 @@ use rulefold_rules::value::calendar::NearMonths;
 use rulefold_rules::value::{Cell, decimal};
 
 /// How many bytes may be read before and after the text.
-pub(super) const MARGIN: usize = 16;
+pub(super) const MARGIN: usize = 24;
 
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
-
-/// The eight bytes before `end`.
-#[inline(always)]
-fn word_before(padded: &[u8], end: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*padded.get(MARGIN + end - 8..)?.first_chunk()?))
-}
 
 /// The value of the last `count` bytes of a word, from 1 to 8, if they are all digits.
 #[inline(always)]
@@ -30,33 +24,34 @@ fn value(word: u64, count: usize) -> Option<u64> {
     Some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
 }
 
-/// One to sixteen digits.
-#[inline(always)]
-fn digits(padded: &[u8], span: Range<usize>) -> Option<u64> {
-    match span.end.wrapping_sub(span.start) {
-        count @ 1..=8 => value(word_before(padded, span.end)?, count),
-        count @ 9..=16 => Some(
-            value(word_before(padded, span.end - 8)?, count - 8)? * 100_000_000
-                + value(word_before(padded, span.end)?, 8)?,
-        ),
-        _ => None,
-    }
-}
-
-/// Digits, perhaps after a minus, with no more places than `scale`, that fit 64 bits.
+/// One to sixteen digits, perhaps after a minus and with up to seven places, but no more than `scale`.
 #[inline(always)]
 pub(super) fn exact(padded: &[u8], span: Range<usize>, scale: u8, point: u8) -> Option<i64> {
     let is_negative = *padded.get(MARGIN + span.start)? == b'-';
-    let (start, mut end, unit) = (span.start + usize::from(is_negative), span.end, decimal::power(scale) as u64);
-    let mut fraction = 0;
-    for places in (1..=scale).rev() {
-        if end > start + usize::from(places) + 1 && padded[MARGIN + end - usize::from(places) - 1] == point {
-            fraction = digits(padded, end - usize::from(places)..end)? * decimal::power(scale - places) as u64;
-            end -= usize::from(places) + 1;
-            break;
-        }
-    }
-    let magnitude = i64::try_from(digits(padded, start..end)?.checked_mul(unit)?.checked_add(fraction)?).ok()?;
+    let length = span.end.wrapping_sub(span.start + usize::from(is_negative));
+    let before: &[u8; 17] = padded.get(MARGIN + span.end - 17..)?.first_chunk()?;
+    let word = |gap: usize| Some(u64::from_le_bytes(*before[9 - gap..].first_chunk()?));
+    let joined = |low: u64, count: usize, gap: usize| match count {
+        1..=8 => value(low, count),
+        9..=16 => Some(value(word(gap + 8)?, count - 8)? * 100_000_000 + value(low, 8)?),
+        _ => None,
+    };
+    let with_places = |places: usize| {
+        // The digits before the point move up to close its gap.
+        let fraction = u64::MAX << (64 - 8 * places);
+        joined(word(0)? & fraction | word(1)? & !fraction, length - 1, 1)
+    };
+    let has = |places: usize| length > places + 1 && before[16 - places] == point;
+    let (most, scaled) =
+        (usize::from(scale.min(7)), |digits: u64, by: usize| digits.checked_mul(decimal::power(by as u8) as u64));
+    let magnitude = match most {
+        1.. if has(most) => scaled(with_places(most)?, usize::from(scale) - most)?,
+        _ => match (1..most).find(|&places| has(places)) {
+            Some(places) => scaled(with_places(places)?, usize::from(scale) - places)?,
+            None => scaled(joined(word(0)?, length, 0)?, scale.into())?,
+        },
+    };
+    let magnitude = i64::try_from(magnitude).ok()?;
     Some(if is_negative { -magnitude } else { magnitude })
 }
 
