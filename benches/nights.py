@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Time the loads of a warehouse in use: small deltas, a long history, a reconciliation, files as people
-save them, and a publication, which needs `psql` and a server named in RULEFOLD_POSTGRES_URL.
+save them, and a publication, which needs `psql` and a server named in RULEFOLD_TEST_URL.
 
 Each time is that of a whole process, with its synced commits.
 """
@@ -8,7 +8,6 @@ Each time is that of a whole process, with its synced commits.
 import argparse
 import os
 import shutil
-
 import statistics
 import subprocess
 import tempfile
@@ -130,11 +129,11 @@ def spellings(warehouse: Warehouse, rows: int) -> str:
 
 
 def publish(warehouse: Warehouse, rows: int) -> str:
-    url, ours, theirs = os.environ["RULEFOLD_POSTGRES_URL"], [], []
+    url, ours, theirs = os.environ["RULEFOLD_TEST_URL"], [], []
     warehouse.load(range(rows), "orders")
     for run in range(5):
         table = f"bench_{os.getpid()}_{run}"
-        publication = f'[publication.out]\nstore = "orders"\nurl = "${{RULEFOLD_POSTGRES_URL}}"\ntable = "{table}"\n'
+        publication = f'[publication.out]\nstore = "orders"\nurl = "${{RULEFOLD_TEST_URL}}"\ntable = "{table}"\n'
         (warehouse.folder / "rulefold.toml").write_text(PROJECT + publication)
         ours.append(warehouse.call("run", "out"))
         timed(["psql", url, "-c", f"create table {table}_like (like {table} including all)"])

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use crate::bridge::Bridge;
 use crate::commands::{
     check, compare, completions, docs, errors, eval, explain, export, functions, infer, init, lineage, rollback, run,
     show, test, trace, vacuum,
@@ -89,6 +90,8 @@ pub enum Command {
     /// Print completions for a shell
     #[command(after_help = "Example:\n  source <(rulefold completions bash)")]
     Completions(completions::Completions),
+    #[command(subcommand, hide = true)]
+    Bridge(Bridge),
 }
 
 impl Command {
@@ -102,6 +105,7 @@ impl Command {
                 | Command::Errors(_)
                 | Command::Vacuum(_)
                 | Command::Test(_)
+                | Command::Bridge(Bridge::Drive(_))
         )
     }
 }

@@ -43,11 +43,13 @@ pub struct Invocation {
     pub options: Options,
     pub console: Console,
     pub settings: Settings,
+    /// What ended the command.
+    pub error: Option<Error>,
 }
 
 impl Invocation {
     pub fn new(options: Options, console: Console) -> Invocation {
-        Invocation { options, console, settings: Settings::default() }
+        Invocation { options, console, settings: Settings::default(), error: None }
     }
 
     /// The first Ctrl-C asks the command to end, and the second ends it. Either leaves the warehouse whole.
@@ -80,6 +82,7 @@ impl Invocation {
             Command::Docs(docs) => docs.execute(self),
             Command::Eval(eval) => eval.execute(self),
             Command::Functions(functions) => functions.execute(self),
+            Command::Bridge(bridge) => bridge.execute(self),
             Command::Schema => commands::schema::execute(self),
             Command::Completions(completions) => completions.execute(self),
         };
@@ -98,7 +101,8 @@ impl Invocation {
         }
     }
 
-    fn report_error(&self, error: &Error) -> Status {
+    fn report_error(&mut self, error: &Error) -> Status {
+        self.error = Some(error.clone());
         match error.diagnostics().iter().filter(|diagnostic| diagnostic.is_error()).count() {
             0 => self.say(&format!("error: {error}")),
             errors => self.say(&format!("{error}\n\n{} found", counted(errors as u64, "error"))),
@@ -144,7 +148,7 @@ impl Invocation {
             .extend(options.source.iter().map(|(name, path)| (name.clone(), SourceOverride::Pattern(path.clone()))));
         settings.package_size = options.package_size.map(|size| size.try_into().unwrap_or(usize::MAX));
         settings.memory = options.memory;
-        settings.observer = Some(progress::observer(self.console.messages.clone(), is_dry_run));
+        settings.observer.get_or_insert_with(|| progress::observer(self.console.messages.clone(), is_dry_run));
         let mut builder = Project::builder(self.path(Path::new(".")))
             .threads(options.threads.unwrap_or(0) as usize)
             .settings(settings);

@@ -1,6 +1,7 @@
 //! The `rulefold` command.
 
 mod arguments;
+mod bridge;
 mod commands;
 mod console;
 mod export;

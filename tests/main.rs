@@ -2,6 +2,7 @@
 
 mod api;
 mod arithmetic;
+mod cluster;
 mod commands;
 mod crashes;
 mod damage;

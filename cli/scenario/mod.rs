@@ -163,7 +163,10 @@ impl Replay<'_> {
                     return Ok(Ran { status, output: String::new(), messages: error.to_string() });
                 }
             };
-        if options.folder.is_some() || options.warehouse.is_some() || matches!(command, Command::Test(_)) {
+        if options.folder.is_some()
+            || options.warehouse.is_some()
+            || matches!(command, Command::Test(_) | Command::Bridge(_))
+        {
             return Err("a scenario stays in its scratch folder, so it cannot use `-C`, `--warehouse` or `test`".into());
         }
         let outer = &self.outer.options;
@@ -189,7 +192,8 @@ impl Replay<'_> {
             sources,
             ..self.outer.settings.clone()
         };
-        let status = Invocation { options, console: Console::captured(&output, &messages), settings }.execute(&command);
+        let status = Invocation { options, console: Console::captured(&output, &messages), settings, error: None }
+            .execute(&command);
         Ok(Ran { status, output: output.text(), messages: messages.text() })
     }
 }

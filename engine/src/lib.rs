@@ -40,10 +40,10 @@ pub mod internal {
     pub use crate::differences::{Difference, Differences};
     pub use crate::error::is_panic_contained;
     pub use crate::infer::infer;
-    pub use crate::load::{StackTable, Stacked, Timing};
+    pub use crate::load::{Call, Cluster, StackTable, Stacked, Timing, run_task};
     pub use crate::read::{Reading, Show};
     pub use crate::source::text::{Grid, Irregular, Scanner, scan, split_irregular};
-    pub use crate::source::{SHEET_DIGITS, SHEET_ROWS};
+    pub use crate::source::{Frame, SHEET_DIGITS, SHEET_ROWS};
     pub use crate::store::ParquetWriter;
     pub use crate::trace::{Story, TargetRow, Trace, TraceStep, Traced};
     pub use crate::warehouse::{Disk, Freed, RealDisk, Step};

@@ -215,13 +215,7 @@ impl Reading<'_> {
             ),
             Origin::Store(table, schema) => {
                 let (all, needed) = (table.input(schema, 0..schema.fields.len()), self.needed_files(table, schema)?);
-                let load =
-                    |piece: usize| if needed[piece] { (all.load)(piece) } else { Ok(Batch::new(schema.fields.len())) };
-                project.select(
-                    &RowsInput { sizes: all.sizes.clone(), load: Box::new(load), ..all },
-                    &self.query,
-                    deliver,
-                )
+                project.select(&all.only(|piece| needed[piece]), &self.query, deliver)
             }
             Origin::Changes(table, schema) => self.changes(table, schema, deliver),
         })

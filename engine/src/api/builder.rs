@@ -12,9 +12,11 @@ use rulefold_rules::limits;
 use rulefold_rules::model::{Origin, Root};
 use rulefold_rules::value::{Cell, Heap, Spelling, Type, parse};
 
-use super::{Function, Project, Request};
+use super::recipe::Texts;
+use super::{Function, Project, Recipe, Request};
 use crate::error::{Diagnostic, Error, Result, accepted};
-use crate::source::{Finder, encoding};
+use crate::load::Cluster;
+use crate::source::{Finder, Frame, encoding};
 use crate::warehouse::{Disk, RealDisk, Warehouse};
 
 pub const PROJECT_FILE: &str = "rulefold.toml";
@@ -28,6 +30,7 @@ pub struct Builder {
     today: Option<String>,
     threads: usize,
     functions: Vec<Function>,
+    texts: Texts,
     settings: Settings,
 }
 
@@ -49,6 +52,7 @@ pub struct Settings {
     /// Without the planner, to test it.
     pub runs_views_as_written: bool,
     pub disk: Option<Arc<dyn Disk>>,
+    pub cluster: Option<Arc<dyn Cluster>>,
     pub observer: Option<Observer>,
     pub cancelled: Arc<AtomicBool>,
 }
@@ -57,6 +61,7 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub enum SourceOverride {
     Pattern(String),
+    Frame(Arc<Frame>),
     /// A scenario's texts, beside the source's own files or in their place.
     Given {
         files: Vec<PathBuf>,
@@ -83,8 +88,8 @@ pub enum Event<'a> {
 
 impl Builder {
     pub(super) fn new(folder: &Path) -> Builder {
-        let (warehouse, parameters, today, threads, functions, settings) = Default::default();
-        Builder { folder: folder.into(), warehouse, parameters, today, threads, functions, settings }
+        let (warehouse, parameters, today, threads, functions, texts, settings) = Default::default();
+        Builder { folder: folder.into(), warehouse, parameters, today, threads, functions, texts, settings }
     }
 
     /// The folder of the stores, in place of the project's. A relative path starts at the project's folder.
@@ -125,14 +130,26 @@ impl Builder {
         Builder { settings, ..self }
     }
 
+    /// In place of the files that they were read from.
+    pub(super) fn texts(self, texts: Texts) -> Builder {
+        Builder { texts, ..self }
+    }
+
     /// Reads and checks the project. It reads no data. The error has every mistake in the definition.
     pub fn open(self) -> Result<Project> {
         let folder = std::path::absolute(self.folder.join(".")).map_err(Error::on("find", &self.folder))?;
         let finder = Finder { folders: self.settings.shadow.iter().cloned().chain([folder.clone()]).collect() };
+        let (has_file, mut texts) = (self.texts.contains_key(PROJECT_FILE), self.texts);
+        let mut read = |pattern: &str| -> Result<Vec<Origin>, String> {
+            if !texts.contains_key(pattern) {
+                texts.insert(pattern.into(), included(&finder, pattern)?);
+            }
+            Ok(texts[pattern].iter().cloned().map(|(name, text)| Origin { name, text }).collect())
+        };
         let root = match self.settings.definitions.clone() {
             Some((name, text)) => Root::Scenario(Origin { name, text }),
-            None if finder.folders.iter().any(|folder| folder.join(PROJECT_FILE).exists()) => {
-                Root::Project(included(&finder, PROJECT_FILE).map_err(Error::wrong_call)?.remove(0))
+            None if has_file || finder.folders.iter().any(|folder| folder.join(PROJECT_FILE).exists()) => {
+                Root::Project(read(PROJECT_FILE).map_err(Error::wrong_call)?.remove(0))
             }
             None => {
                 return Err(Error::wrong_call(format!(
@@ -151,7 +168,7 @@ impl Builder {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(64 << 20).build();
         let pool = pool.map_err(|error| Error::failed(format!("cannot start the threads: {error}")))?;
         // The pool's stacks are large enough for the deepest nesting, whatever thread the caller is on.
-        let mut definition = pool.install(|| Definition::new(root, &mut |pattern| included(&finder, pattern), natives));
+        let mut definition = pool.install(|| Definition::new(root, &mut read, natives));
         check_sources(&mut definition);
         let diagnostics = Diagnostic::all(&definition.diagnostics, &definition.files);
         if diagnostics.iter().any(Diagnostic::is_error) {
@@ -182,6 +199,7 @@ impl Builder {
             budget: Budget::new(memory),
         };
         Ok(Project {
+            recipe: Recipe::new(folder, warehouse.folder.clone(), texts, self.parameters, &self.settings),
             definition,
             warnings: diagnostics,
             finder,
@@ -195,10 +213,10 @@ impl Builder {
 }
 
 /// A glob passes over scenarios, which end in `.toml` too.
-fn included(finder: &Finder, pattern: &str) -> Result<Vec<Origin>, String> {
+fn included(finder: &Finder, pattern: &str) -> Result<Vec<(String, String)>, String> {
     let files = finder.find(pattern).map_err(|error| error.to_string())?;
     let files = files.into_iter().filter(|file| !file.name.ends_with(".test.toml"));
-    files.map(|file| Ok(Origin { text: Project::read_definitions(&file.path, &file.name)?, name: file.name })).collect()
+    files.map(|file| Project::read_definitions(&file.path, &file.name).map(|text| (file.name, text))).collect()
 }
 
 impl Project {

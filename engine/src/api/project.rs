@@ -10,21 +10,22 @@ use rulefold_rules::program::{Given, Program};
 use rulefold_rules::value;
 use rulefold_rules::value::calendar::{MICROS_PER_DAY, day_of_timestamp};
 
-use super::{Builder, Column, Event, Report, Request, Run, Settings, SourceOverride, Table, Value};
+use super::{Builder, Column, Event, Recipe, Report, Request, Run, Settings, SourceOverride, Table, Value};
 use crate::database::read_table;
 use crate::error::{Diagnostic, Error, Result};
 use crate::merge::{Runs, Shape};
 use crate::parallel::Input;
 use crate::read::Show;
 use crate::source::text::Wanted;
-use crate::source::{Finder, Opened, SourceFile, Supplier};
+use crate::source::{Finder, Frame, Opened, SourceFile, Supplier};
 
-use crate::warehouse::{Freed, Warehouse, Writer};
+use crate::warehouse::{FRAMES, Freed, Warehouse, Writer};
 
 /// A project whose definition has been checked.
 pub struct Project {
     pub(crate) definition: Definition,
     pub(crate) warnings: Vec<Diagnostic>,
+    pub(crate) recipe: Recipe,
     pub(crate) finder: Finder,
     pub(crate) warehouse: Warehouse,
     pub(crate) parameters: Vec<Option<value::Value>>,
@@ -153,6 +154,10 @@ impl Project {
             .map(|(_, chosen)| chosen)
     }
 
+    pub(crate) fn frame(&self, source: &Source) -> Option<&Frame> {
+        if let Some(SourceOverride::Frame(frame)) = self.source_override(source) { Some(frame) } else { None }
+    }
+
     /// `None` where files stand in its place. A scenario never reaches outside its folder.
     pub(crate) fn database<'a>(&self, source: &'a Source) -> Option<&'a Database> {
         source
@@ -166,6 +171,7 @@ impl Project {
         let (own, name) = (source.path.as_ref().map(|path| path.text.as_str()), &source.name);
         match self.source_override(source) {
             Some(SourceOverride::Pattern(pattern)) => Ok(Some(pattern)),
+            Some(SourceOverride::Frame(_)) => Ok(None),
             Some(SourceOverride::Given { beside, .. }) => Ok(own.filter(|_| *beside)),
             None if own.is_some() || self.database(source).is_some() || self.settings.shadow.is_some() => Ok(own),
             None => Err(Error::wrong_call(format!(
@@ -205,6 +211,9 @@ impl Project {
 
     /// A source's files, in the order in which they are read.
     pub(crate) fn files(&self, source: &Source) -> Result<Vec<SourceFile>> {
+        if let Some((frame, cluster)) = self.frame(source).zip(self.settings.cluster.as_deref()) {
+            return Ok(vec![frame.file(&source.name.key(), cluster, &self.warehouse.folder.join(FRAMES))?]);
+        }
         let mut files = self.pattern(source)?.map(|pattern| self.finder.find(pattern)).transpose()?.unwrap_or_default();
         if let Some(SourceOverride::Given { files: given, .. }) = self.source_override(source) {
             for path in given {

@@ -113,11 +113,14 @@ impl Project {
         let gathering = Gathering {
             project: self,
             plan: &plan,
-            context: &context,
+            context,
             shape: &shape,
             contribution,
             tolerated: 0,
             stack: None,
+            scope: &[],
+            first_piece: 0,
+            first_file: 0,
         };
         let gathered =
             gathering.run(&opened.input(&Vec::from_iter(0..kept.len()), self.settings.block_bytes), &Held::new())?;
@@ -132,6 +135,7 @@ impl Project {
             runs: &runs,
             claims,
             enrichers: &[],
+            window: None,
             extra: Extra::None,
             rewrites_all: false,
             file_rows,

@@ -5,6 +5,7 @@ use std::time::Instant;
 use rulefold_rules::model::{Database, Mode, Source};
 
 use super::Session;
+use super::cluster::on_driver;
 use super::work::{Part, Supply};
 use crate::api::Run;
 use crate::database::{Publisher, read_table};
@@ -73,7 +74,8 @@ impl Session<'_> {
             return Ok(());
         }
         let blank = self.writer.journal.begin(&publication.name.text, &publication.table, started)?;
-        let Record { read, inserted, updated, deleted, messages, .. } = record;
+        let Record { read, inserted, updated, deleted, mut messages, .. } = record;
+        messages.extend(self.project.settings.cluster.as_ref().map(|_| on_driver("it publishes")));
         let record = Record {
             status: Record::POSTED.into(),
             is_publication: true,

@@ -44,6 +44,8 @@ fn standing(file: &SourceFile, earlier: Option<&TakenFile>) -> Result<Standing> 
     let began = crate::now_micros();
     Ok(match earlier {
         None => Standing::New,
+        // Its name tells its rows.
+        Some(_) if file.is_frame() => Standing::Taken,
         Some(earlier) if earlier.size != file.stamp.size => Standing::Changed,
         Some(earlier) if earlier.changed == Some(file.stamp.changed) => Standing::Taken,
         Some(earlier) if fingerprint(file)? != earlier.fingerprint => Standing::Changed,
@@ -138,6 +140,12 @@ impl Session<'_> {
                     )));
                 }
                 Standing::Changed | Standing::New => chosen.push(file),
+                // Another DataFrame may have overwritten its rows since.
+                Standing::Taken if file.is_frame() && (self.force || !store.accumulates()) => chosen.push(file),
+                Standing::Taken if file.is_frame() => self.warn(format!(
+                    "`{}` has the rows of this DataFrame already, so it is not loaded; `force=True` adds them again",
+                    store.name
+                )),
                 // The files after a changed or late one are loaded again, so that old data never wins.
                 _ if !chosen.is_empty() && !store.accumulates() => chosen.push(file),
                 standing => {
@@ -158,8 +166,9 @@ impl Session<'_> {
         let newest_gone = feed
             .filter(|_| has_gone)
             .into_iter()
-            .flat_map(|feed| feed.files.keys())
-            .filter(|name| !present.contains(*name));
+            .flat_map(|feed| &feed.files)
+            .filter(|(name, file)| !present.contains(*name) && !file.is_frame())
+            .map(|(name, _)| name);
         if let (Some(first), Some(gone)) = (chosen.first(), newest_gone.max_by_key(|name| natural_key(name)))
             && overwrites
             && earlier(first).is_none()
@@ -221,19 +230,21 @@ impl Session<'_> {
         copies.collect()
     }
 
-    /// Refuses to go back from `feeds` to `earlier` if the files that were taken in between cannot be read again.
+    /// Refuses to go back from `feeds` to `earlier`, or for a rebuild to the start, if the files that were taken in
+    /// between cannot be read again.
     pub(super) fn refuse_lost_history(
         &self,
         store: &str,
         feeds: &BTreeMap<String, Feed>,
-        earlier: &BTreeMap<String, Feed>,
-        what: &str,
+        earlier: Option<&BTreeMap<String, Feed>>,
     ) -> Result<()> {
-        let mut lost = Vec::new();
+        let (mut lost, what) = (Vec::new(), if earlier.is_some() { "the rollback" } else { "a rebuild" });
         for (name, feed) in feeds.iter().filter(|(_, feed)| feed.mode == Feed::DELTA && !self.force) {
-            let before = |file: &String| earlier.get(name).and_then(|feed| feed.files.get(file));
+            let before = |file: &String| earlier?.get(name)?.files.get(file);
             let is_since = |(name, file): &(&String, &TakenFile)| {
-                file.records > 0 && before(name).is_none_or(|it| it.fingerprint != file.fingerprint)
+                // Whoever rolls a DataFrame back can give it again.
+                let is_callers = file.is_frame() && earlier.is_some();
+                file.records > 0 && !is_callers && before(name).is_none_or(|it| it.fingerprint != file.fingerprint)
             };
             let since: Vec<_> = feed.files.iter().filter(is_since).collect();
             let present = if since.is_empty() { HashMap::new() } else { self.present_files(store, name) };

@@ -5,9 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rulefold_rules::check::Plan;
+use rulefold_rules::data::Batch;
 use rulefold_rules::machine::{Context, Outcome, Pipeline, Records, Rejection, Sink};
 use rulefold_rules::program::TallyKind;
+use serde::{Deserialize, Serialize};
 
+use super::cluster::Shipped;
 use super::profile::Spent;
 use super::stack::{Held, Screened, Stacked, hold_back, semantic_keys};
 use crate::api::{Event, Project};
@@ -15,12 +18,17 @@ use crate::counted;
 use crate::error::Result;
 use crate::merge::{Collector, Contribution, Overwrites, Pile, Runs, Shape, Totals};
 use crate::parallel::{Input, Package, Scan, Worker};
+use crate::post::scope_values;
+use crate::source::Opened;
+use crate::source::text::{Crossing, Stretch};
+use crate::warehouse::Warehouse;
 
 pub(crate) const SHOWN_REJECTIONS: usize = 20;
 
 /// A record's piece, and its place in that.
 pub(super) type Place = (usize, usize);
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Rejected {
     pub place: Place,
     /// With the record's file and line.
@@ -29,9 +37,14 @@ pub(super) struct Rejected {
     pub stacked: Option<(Stacked, Option<String>)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Gathered {
+    /// The results are in one of these two: here, or on a cluster.
+    #[serde(skip)]
     pub runs: Runs,
+    pub shipped: Vec<Shipped>,
+    pub scope_values: Vec<Batch>,
+    #[serde(skip)]
     pub spent: Spent,
     pub read: u64,
     pub skipped: u64,
@@ -47,16 +60,39 @@ pub(super) struct Gathered {
     warnings: BTreeMap<usize, (Place, String)>,
 }
 
-pub(super) struct Gathering<'a> {
-    pub project: &'a Project,
-    pub plan: &'a Plan,
-    pub context: &'a Context,
-    pub shape: &'a Shape<'a>,
+/// What reading files has given.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Read {
+    pub gathered: Gathered,
+    /// For each file, what its fingerprint is made of.
+    pub chunks: BTreeMap<usize, Vec<u128>>,
+    pub warnings: Vec<String>,
+    pub crossing: Option<Crossing>,
+}
+
+/// How one part of a request is gathered.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub load: usize,
     pub contribution: Contribution,
     /// How many rejections the request can bear.
     pub tolerated: u64,
+    pub has_stack: bool,
+}
+
+pub(super) struct Gathering<'a> {
+    pub project: &'a Project,
+    pub plan: &'a Plan,
+    pub context: Context,
+    pub shape: &'a Shape<'a>,
+    pub contribution: Contribution,
+    pub tolerated: u64,
     /// For records that can be stacked: the names of their fields, and what their semantic keys need.
-    pub stack: Option<(&'a [String], &'a Context)>,
+    pub stack: Option<(Vec<String>, Context)>,
+    pub scope: &'a [usize],
+    /// For a task that has a share of the input, the numbers of its first piece and file.
+    pub first_piece: usize,
+    pub first_file: usize,
 }
 
 struct Gatherer<'a> {
@@ -76,12 +112,63 @@ struct Gatherer<'a> {
     taken: Place,
 }
 
-impl Gathering<'_> {
+impl<'a> Gathering<'a> {
+    /// Reads the stores that the rules look up.
+    pub fn new(
+        project: &'a Project,
+        warehouse: &Warehouse,
+        shape: &'a Shape,
+        terms: Terms,
+        now: i64,
+        request: u64,
+    ) -> Result<Gathering<'a>> {
+        let (model, Terms { load, contribution, tolerated, has_stack }) = (&project.definition.model, terms);
+        let (load, plan) = (&model.transformations[load], &project.definition.plans[load]);
+        let names = || model.describe(load.source).1.keys().cloned().collect();
+        let stack = has_stack
+            .then(|| project.context(&plan.semantic_key.program, warehouse, now, None).map(|it| (names(), it)));
+        let (context, stack) = (project.context(&plan.program, warehouse, now, Some(request))?, stack.transpose()?);
+        Ok(Gathering {
+            project,
+            plan,
+            context,
+            shape,
+            contribution,
+            tolerated,
+            stack,
+            scope: &load.scope,
+            first_piece: 0,
+            first_file: 0,
+        })
+    }
+
+    /// The source's fields that are needed. A stacked record keeps all of them.
+    pub fn fields(&self) -> Vec<usize> {
+        let read = || self.plan.program.inputs.iter().map(|input| input.field).collect();
+        self.stack.as_ref().map_or_else(read, |(names, _)| (0..names.len()).collect())
+    }
+
+    pub fn read_files(&self, opened: &Opened, stretch: &Stretch, held: &Held) -> Result<Read> {
+        let input = opened.input_within(&self.fields(), self.project.settings.block_bytes, stretch);
+        let gathered = self.run(&input, held)?;
+        let chunks = if gathered.is_lost(self.tolerated) { Vec::new() } else { input.chunks()? };
+        Ok(Read {
+            gathered,
+            chunks: (self.first_file..).zip(chunks).collect(),
+            warnings: opened
+                .warnings()
+                .filter(|_| stretch.bytes.start == 0)
+                .map(|it| format!("warning: {it}"))
+                .collect(),
+            crossing: input.into_crossing(),
+        })
+    }
+
     pub fn run(&self, input: &dyn Input, held: &Held) -> Result<Gathered> {
         let (project, program, is_lost) = (self.project, &self.plan.program, AtomicBool::new(false));
         let package_size = project.package_size();
         let progress = &|share| project.tell(Event::Progress(share));
-        let scan = Scan { project, input, program, context: self.context, progress, closing: &|_| {} };
+        let scan = Scan { project, input, program, context: &self.context, progress, closing: &|_| {} };
         let pile = Pile::new(self.shape, self.contribution, &project.warehouse.budget);
         let totals = Totals::new(&pile, program);
         let workers = scan.run(|| Gatherer {
@@ -91,7 +178,10 @@ impl Gathering<'_> {
             collector: Collector::new(&pile, package_size),
             pile: &pile,
             left: Instant::now(),
-            keys: self.stack.map(|(_, context)| Pipeline::new(&self.plan.semantic_key.program, context, package_size)),
+            keys: self
+                .stack
+                .as_ref()
+                .map(|(_, context)| Pipeline::new(&self.plan.semantic_key.program, context, package_size)),
             is_lost: &is_lost,
             found: Gathered::default(),
             taken: (0, 0),
@@ -101,6 +191,7 @@ impl Gathering<'_> {
         totals.into_iter().filter(|_| !is_lost.load(Relaxed)).for_each(Totals::finish);
         (all.runs, all.overwrites) = pile.finish()?;
         all.spent.merging += began.elapsed() * rayon::current_num_threads() as u32;
+        all.scope_values = scope_values(&all.runs, self.scope)?;
         all.rejections.sort_by_key(|rejected| rejected.place);
         Ok(all)
     }
@@ -113,8 +204,9 @@ impl Worker for Gatherer<'_> {
         package: &dyn Package,
         run: &mut dyn FnMut(&dyn Records, Sink) -> Outcome,
     ) -> Result<bool> {
-        let (gathering, file) = (self.gathering, package.file().map(|_| package.file_number()));
-        let before = if self.taken.0 == piece { self.taken.1 } else { 0 };
+        let (gathering, own_piece) = (self.gathering, piece);
+        let (piece, number) = (gathering.first_piece + piece, gathering.first_file + package.file_number());
+        let (file, before) = (package.file().map(|_| number), if self.taken.0 == piece { self.taken.1 } else { 0 });
         self.taken = (piece, before + package.count());
         let mut read_keys =
             || self.keys.as_mut().map_or(Vec::new(), |it| semantic_keys(it, &gathering.plan.semantic_key, package));
@@ -129,14 +221,14 @@ impl Worker for Gatherer<'_> {
             match self.totals {
                 _ if self.is_lost.load(Relaxed) => {}
                 Some(totals) => totals.add(made),
-                None => self.collector.take(made, package, file, piece),
+                None => self.collector.take(made, package, file, own_piece),
             }
             merging += began.elapsed();
         });
         let rules = self.left.elapsed().saturating_sub(reading + merging + outcome.parsing);
-        self.collector.seal(file, piece);
+        self.collector.seal(file, own_piece);
         if package.is_last() {
-            self.pile.complete(piece)?;
+            self.pile.complete(own_piece)?;
         }
         let merging = self.left.elapsed().saturating_sub(reading + rules + outcome.parsing);
         self.left = Instant::now();
@@ -150,6 +242,7 @@ impl Worker for Gatherer<'_> {
                 message: package.blame(rejection.record, &rejection.message),
                 stacked: gathering
                     .stack
+                    .as_ref()
                     .map(|(names, _)| (Stacked::new(package, rejection, names), keys[rejection.record].take())),
             });
         let placed = |Rejection { record, message }| ((piece, before + record), package.blame(record, &message));
@@ -163,7 +256,7 @@ impl Worker for Gatherer<'_> {
             produced: outcome.produced,
             rejections: rejections.collect(),
             abort: outcome.abort.map(placed),
-            records: BTreeMap::from([(package.file_number(), package.count() as u64)]),
+            records: BTreeMap::from([(number, package.count() as u64)]),
             counts: outcome.counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect(),
             warnings: first_warnings
                 .map(|(tally, (record, message))| (tally, placed(Rejection { record, message })))
@@ -176,8 +269,33 @@ impl Worker for Gatherer<'_> {
     }
 }
 
+impl From<Gathered> for Read {
+    fn from(gathered: Gathered) -> Read {
+        Read { gathered, ..Read::default() }
+    }
+}
+
+impl Read {
+    /// Adds what a later part of the input has given.
+    pub fn add(&mut self, other: Read) {
+        self.gathered.add(other.gathered);
+        self.warnings.extend(other.warnings);
+        other.chunks.into_iter().for_each(|(file, chunks)| self.chunks.entry(file).or_default().extend(chunks));
+    }
+}
+
 impl Gathered {
+    pub fn is_lost(&self, tolerated: u64) -> bool {
+        self.abort.is_some() || self.rejected > tolerated
+    }
+
+    pub fn names_lines(&self) -> bool {
+        self.is_lost(0) || !self.warnings.is_empty()
+    }
+
     fn add(&mut self, other: Gathered) {
+        self.scope_values.extend(other.scope_values);
+        self.overwrites.add(&other.overwrites);
         self.spent.add(other.spent);
         self.read += other.read;
         self.skipped += other.skipped;

@@ -1,7 +1,9 @@
 //! Runs transformations: decides what each must read, takes that through its rules, and posts it as one request.
 
+mod cluster;
 mod compare;
 mod databases;
+mod delivery;
 mod deltas;
 mod enrichments;
 mod files;
@@ -15,6 +17,7 @@ mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use cluster::{Call, Cluster, run_task};
 pub(crate) use gather::SHOWN_REJECTIONS;
 pub use profile::Timing;
 pub use repair::StackTable;
@@ -54,7 +57,8 @@ pub(crate) fn run(project: &Project, run: &Run) -> Result<(Report, Warehouse)> {
             (0..model.jobs.len()).filter(|&job| model.target(model.jobs[job]).is_some_and(|it| targets.contains(&it))),
         );
     }
-    for needs in chosen.iter().map(|&job| &dependencies.needs[job]) {
+    for (job, needs) in chosen.iter().map(|&job| (job, &dependencies.needs[job])) {
+        project.check_frames(job)?;
         project.check_parameters(&needs.givens)?;
         needs.sources.iter().try_for_each(|&source| project.pattern(&model.sources[source]).map(drop))?;
     }

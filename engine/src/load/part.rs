@@ -6,18 +6,19 @@ use rulefold_rules::machine::Pipeline;
 use rulefold_rules::model::{Dataset, Files, Mode, OnError, Source};
 
 use super::Session;
+use super::cluster::Spread;
 use super::files::taken;
-use super::gather::{Gathered, Gathering, Place, Rejected, SHOWN_REJECTIONS};
+use super::gather::{Gathered, Gathering, Place, Read, Rejected, SHOWN_REJECTIONS, Terms};
 use super::request::Results;
 use super::stack::{Held, StackInput, Stacked, semantic_keys};
-use super::work::{Supply, Work};
+use super::work::{Part, Supply, Work};
 use crate::counted;
 use crate::error::{Error, Result};
 use crate::merge::{Contribution, Shape};
 use crate::parallel::Input;
-use crate::source::text::Wanted;
-use crate::source::{Opened, RowsInput};
-use crate::store::{Draft, StackFile, Table, TakenFile};
+use crate::source::text::{Stretch, Wanted};
+use crate::source::{Fingerprint, Opened, RowsInput};
+use crate::store::{Draft, Feed, StackFile, Table, TakenFile};
 use crate::warehouse::Record;
 
 /// What reading a source has given.
@@ -28,6 +29,12 @@ struct FromSource {
     stack: Vec<Stacked>,
     loaded: Vec<(String, TakenFile)>,
     warnings: Vec<String>,
+}
+
+/// Who takes a part's records through the rules.
+enum Reader<'a> {
+    Here(Box<Gathering<'a>>),
+    Cluster(&'a Spread<'a>, Terms),
 }
 
 impl Session<'_> {
@@ -44,8 +51,7 @@ impl Session<'_> {
     ) -> Result<()> {
         let (part, project) = (&work.parts[place], self.project);
         let (load, plan) = (self.transformation(part.load), &project.definition.plans[part.load]);
-        let context = project.context(&plan.program, &self.writer.warehouse, self.now, Some(record.request))?;
-        results.profile.ended("lookups");
+
         let (keeps_records, keeps_files) = (load.fails_on_duplicates, load.files == Some(Files::Latest));
         let tolerated = match (&part.supply, load.on_error) {
             (Supply::Retry(_), _) => u64::MAX,
@@ -53,14 +59,28 @@ impl Session<'_> {
             (_, OnError::Fail) => 0,
         };
         let contribution = Contribution { part: place, count: part.count, keeps_records, keeps_files };
-        let gathering = Gathering { project, plan, context: &context, shape, contribution, tolerated, stack: None };
+        let feed = self.feed(part.load, table).filter(|_| !work.is_rebuild);
+        let adds_to_stack =
+            matches!(part.supply, Supply::Files(_) | Supply::Query { .. }) && load.mode != Mode::Snapshot;
+        let stack = if adds_to_stack { Stacked::read_all(table, feed)? } else { Vec::new() };
+        let terms = Terms { load: part.load, contribution, tolerated, has_stack: tolerated > 0 || !stack.is_empty() };
+        let reader = match &results.spread {
+            Some(spread) => Reader::Cluster(spread, terms),
+            None => Reader::Here(
+                Gathering::new(project, &self.writer.warehouse, shape, terms, self.now, record.request)?.into(),
+            ),
+        };
+        results.profile.ended("lookups");
         let mut update = part.update.clone();
-        let FromSource { mut gathered, mut stack, loaded, warnings } = match load.source {
-            Dataset::Source(source) => self.read_source(work, place, &self.model.sources[source], table, gathering)?,
-            Dataset::Store(store) => {
-                FromSource { gathered: self.read_store(&part.supply, store, gathering)?, ..FromSource::default() }
+        let FromSource { mut gathered, mut stack, loaded, warnings } = match (load.source, &reader) {
+            (Dataset::Source(source), _) => {
+                self.read_source(part, &self.model.sources[source], feed, stack, &reader, terms)?
             }
-            Dataset::View(view) => {
+            (Dataset::Store(store), _) => {
+                FromSource { gathered: self.read_store(&part.supply, store, &reader)?, ..FromSource::default() }
+            }
+            (Dataset::View(_), Reader::Cluster(..)) => return Err(Error::failed("a view runs only on the driver")),
+            (Dataset::View(view), Reader::Here(gathering)) => {
                 let (mut viewer, mut gathered) = (self.viewer(record), Gathered::default());
                 viewer.needs_files = load.mode == Mode::Snapshot;
                 project.check_parameters(&project.definition.view(view).needs.givens)?;
@@ -112,56 +132,56 @@ impl Session<'_> {
         results.feeds.insert(load.name.key(), Some(update));
         results.overwrites.add(&gathered.overwrites);
         results.runs.0.extend(gathered.runs.0);
+        results.shipped.extend(gathered.shipped);
+        results.delivery.parts.push(terms);
+        results.delivery.scopes.push(gathered.scope_values);
         Ok(())
     }
 
-    fn read_store(&self, supply: &Supply, store: usize, gathering: Gathering) -> Result<Gathered> {
-        let schema = self.schema(store);
-        let input = match supply {
-            Supply::Store(source) => {
-                source.check_readable_as(&schema)?;
-                source.input(&schema, gathering.plan.program.inputs.iter().map(|input| input.field))
+    fn read_store(&self, supply: &Supply, store: usize, reader: &Reader) -> Result<Gathered> {
+        let (schema, held) = (self.schema(store), &Held::new());
+        if let Supply::Store(source) = supply {
+            source.check_readable_as(&schema)?;
+        }
+        match (supply, reader) {
+            (Supply::Store(source), Reader::Here(it)) => it.run(&source.input(&schema, it.fields().into_iter()), held),
+            (Supply::Store(source), Reader::Cluster(it, terms)) => Ok(it.read_store(*terms, store, source)?.gathered),
+            (Supply::Rows(rows), Reader::Here(it)) => {
+                it.run(&RowsInput::of_batch(&self.model.stores[store].name.text, &schema, rows), held)
             }
-            Supply::Rows(rows) => RowsInput::of_batch(&self.model.stores[store].name.text, &schema, rows),
-            _ => return Ok(Gathered::default()),
-        };
-        gathering.run(&input, &Held::new())
+            _ => Ok(Gathered::default()),
+        }
     }
 
     fn read_source(
         &self,
-        work: &Work,
-        place: usize,
+        part: &Part,
         source: &Source,
-        table: &Table,
-        gathering: Gathering,
+        feed: Option<&Feed>,
+        mut stack: Vec<Stacked>,
+        reader: &Reader,
+        terms: Terms,
     ) -> Result<FromSource> {
-        let (part, project, began) = (&work.parts[place], self.project, crate::now_micros());
-        let (load, feed) = (self.transformation(part.load), self.feed(part.load, table).filter(|_| !work.is_rebuild));
+        let (project, load, began) = (self.project, self.transformation(part.load), crate::now_micros());
         let (files, is_whole) = match &part.supply {
             Supply::Files(files) => (&files[..], true),
             Supply::Query { copy, is_whole } => (std::slice::from_ref(copy), *is_whole),
             _ => (&[][..], true),
         };
-        let mut stack =
-            if files.is_empty() || load.mode == Mode::Snapshot { Vec::new() } else { Stacked::read_all(table, feed)? };
-        let opened = Opened::new(source, files, &Wanted::of_source(source))?;
+        let opened =
+            Opened::new(source, if let Reader::Here(_) = reader { files } else { &[] }, &Wanted::of_source(source))?;
         let (cells, names): (_, Vec<String>) = (&opened.cells, source.fields.keys().cloned().collect());
         // A file that is loaded again in its place brings its bad records again, or their repair.
         let reloaded: HashSet<&str> = files.iter().filter(|_| is_whole).map(|file| file.name.as_str()).collect();
         stack.retain(|stacked| {
             self.model.stores[load.target].accumulates() || !reloaded.contains(stacked.file.as_str())
         });
-        let has_stack = gathering.tolerated > 0 || !stack.is_empty();
-        let keys = &gathering.plan.semantic_key;
-        let key_context =
-            has_stack.then(|| project.context(&keys.program, &self.writer.warehouse, self.now, None)).transpose()?;
-        let gathering = Gathering { stack: key_context.as_ref().map(|context| (&names[..], context)), ..gathering };
-        let schema = gathering.shape.schema;
+        let (keys, schema) = (&project.definition.plans[part.load].semantic_key, self.schema(load.target));
         let keeps_order =
             load.record_mode.is_some() || (schema.is_ordered() && schema.kind != rulefold_rules::model::Kind::Staging);
         let mut held = Held::new();
-        if let Some(context) = key_context.as_ref().filter(|_| keeps_order) {
+        if keeps_order && !stack.is_empty() {
+            let context = &project.context(&keys.program, &self.writer.warehouse, self.now, None)?;
             let (input, mut pipeline) =
                 (StackInput::new(&stack, cells, &names), Pipeline::new(&keys.program, context, usize::MAX));
             for (piece, records) in input.pieces.iter().enumerate() {
@@ -174,41 +194,30 @@ impl Session<'_> {
                 })?;
             }
         }
-        // A stacked record keeps all its fields.
-        let fields = if has_stack {
-            Vec::from_iter(0..names.len())
-        } else {
-            gathering.plan.program.inputs.iter().map(|input| input.field).collect()
-        };
+
         // Records that follow a rejected one must wait behind it, and only a second pass knows which those are.
         loop {
-            let input = opened.input(&fields, project.settings.block_bytes);
-            let gathered = match &part.supply {
-                Supply::Retry(records) => gathering.run(&StackInput::new(records, cells, &names), &held)?,
-                _ => gathering.run(&input, &held)?,
+            let Read { gathered, chunks, warnings, .. } = match (reader, &part.supply) {
+                (Reader::Cluster(spread, _), _) => spread.read_files(terms, source, files, &held)?,
+                (Reader::Here(it), Supply::Retry(records)) => {
+                    it.run(&StackInput::new(records, cells, &names), &held)?.into()
+                }
+                (Reader::Here(it), _) => it.read_files(&opened, &Stretch::ALL, &held)?,
             };
-            let (is_lost, mut holds_more) =
-                (gathered.abort.is_some() || gathered.rejected > gathering.tolerated, false);
+            let (is_lost, mut holds_more) = (gathered.is_lost(terms.tolerated), false);
             for rejected in gathered.rejections.iter().filter(|_| keeps_order && !is_lost) {
                 if let Some((stacked, key)) = &rejected.stacked {
                     holds_more |= hold(&mut held, key.clone(), Some(rejected.place), stacked);
                 }
             }
             if !holds_more {
-                let fingerprints = if is_lost || !matches!(part.supply, Supply::Files(_)) {
-                    Vec::new()
-                } else {
-                    input.fingerprints()?
-                };
-                let loaded = files.iter().zip(fingerprints).enumerate().map(|(number, (file, fingerprint))| {
-                    let (records, earlier) = (
-                        gathered.records.get(&number).copied().unwrap_or(0),
-                        feed.and_then(|it| it.files.get(&file.name)),
-                    );
-                    (file.name.clone(), taken(file, fingerprint, records, earlier, began))
+                let are_files = !is_lost && matches!(part.supply, Supply::Files(_));
+                let loaded = chunks.iter().filter(|_| are_files).map(|(&number, chunks)| {
+                    let (file, records) = (&files[number], gathered.records.get(&number).copied().unwrap_or(0));
+                    let earlier = feed.and_then(|it| it.files.get(&file.name));
+                    (file.name.clone(), taken(file, Fingerprint::of_chunks(file, chunks), records, earlier, began))
                 });
-                let (loaded, warnings) =
-                    (loaded.collect(), opened.warnings().map(|warning| format!("warning: {warning}")).collect());
+                let loaded = loaded.collect();
                 if source.database.as_ref().is_some_and(|database| database.overlap.is_some()) {
                     // An overlap brings the same bad rows again.
                     let again: HashSet<_> =

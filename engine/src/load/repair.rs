@@ -41,12 +41,7 @@ impl Project {
                 )));
             }
             for (now, before) in &plan.tables {
-                session.refuse_lost_history(
-                    &now.name,
-                    &now.state.facts.feeds,
-                    &before.state.facts.feeds,
-                    "the rollback",
-                )?;
+                session.refuse_lost_history(&now.name, &now.state.facts.feeds, Some(&before.state.facts.feeds))?;
             }
             session.writer.roll_back(&plan).map(|()| requests)
         })

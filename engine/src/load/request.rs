@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use rulefold_rules::model::{Dataset, Files, Job, Kind, Mode};
+use rulefold_rules::model::{Dataset, Job, Kind};
 
+use super::cluster::{Shipped, Spread};
+use super::delivery::Delivery;
 use super::profile::Profile;
 use super::work::Work;
 use super::{Session, enrichments};
@@ -12,15 +14,19 @@ use crate::api::{Event, Request};
 use crate::counted;
 use crate::error::{Error, ErrorKind, Result};
 use crate::merge::{Hidden, Overwrites, Runs, Shape};
-use crate::post::{Claim, Effect, Posting, first_duplicate};
-use crate::store::{Commit, Draft, Extra, FeedUpdate, Note, Schema, Table};
+use crate::post::{Duplicate, Effect};
+use crate::store::{Commit, Draft, FeedUpdate, Note, Schema, Table};
 use crate::view::Viewer;
 use crate::warehouse::Record;
 
 /// What the parts of a request have made.
 pub(super) struct Results<'a> {
     pub profile: &'a mut Profile,
+    /// Where a cluster does the work, the results stay there, and `runs` is empty.
+    pub spread: Option<Spread<'a>>,
+    pub shipped: Vec<Shipped>,
     pub runs: Runs,
+    pub delivery: Delivery,
     pub overwrites: Overwrites,
     pub feeds: BTreeMap<String, Option<FeedUpdate>>,
     /// For each part, the names of its files.
@@ -116,8 +122,13 @@ impl Session<'_> {
         let (shape, draft) = (self.shape(work, &schema), Draft::new(table)?);
         record.messages = work.messages.clone();
         profile.ended("plan");
-        let (runs, overwrites, feeds, files) = Default::default();
-        let mut results = Results { profile, runs, overwrites, feeds, files };
+        let has_counts = shape.column(Hidden::Records).is_some()
+            || table.state.facts.feeds.values().any(|feed| feed.position.is_some());
+        let (replaces_all, has_counts) = (work.replaces_all, has_counts && takes_back(&schema));
+        let delivery = Delivery { replaces_all, restarts, has_counts, ..Delivery::default() };
+        let (spread, (shipped, runs, overwrites, feeds, files)) =
+            (self.spread(work, target, &shape, table, record)?, Default::default());
+        let mut results = Results { profile, spread, shipped, runs, delivery, overwrites, feeds, files };
         if work.replaces_all {
             results.feeds.extend(table.state.facts.feeds.keys().map(|name| (name.clone(), None)));
         }
@@ -131,26 +142,13 @@ impl Session<'_> {
             return Ok(None);
         }
         self.project.tell(Event::Posting);
-        let claims = self.claims(work, &results.runs)?;
-        self.refuse_duplicates(work, &results, &shape, &claims)?;
-        let has_counts = shape.column(Hidden::Records).is_some()
-            || table.state.facts.feeds.values().any(|feed| feed.position.is_some());
-        let posting = Posting {
-            files: if restarts { &[] } else { &table.state.files },
-            table,
-            draft: &draft,
-            shape: &shape,
-            runs: &results.runs,
-            claims: &claims,
-            enrichers: &enrichers,
-            extra: if has_counts && takes_back(&schema) { Extra::Counts } else { Extra::None },
-            rewrites_all: table.stored.as_ref() != Some(&schema),
-            file_rows: self.project.file_rows(&shape, &results.runs),
-            budget: &self.writer.warehouse.budget,
-            cancelled: &self.project.settings.cancelled,
+        let delivered = match &results.spread {
+            Some(spread) => spread.post(&results.delivery, &results.shipped, &shape, table, &draft, record),
+            None => results.delivery.post(self.project, table, &draft, &shape, &results.runs, &enrichers, None),
         };
-        let mut effect =
-            posting.run().map_err(|error| enrichers.iter().fold(error, |error, it| it.explain(&viewer, error)))?;
+        let delivered =
+            delivered.map_err(|error| enrichers.iter().fold(error, |error, it| it.explain(&viewer, error)))?;
+        let mut effect = delivered.map_err(|duplicate| refusal(duplicate, &results.files))?;
         results.profile.ended("post");
         enrichers.iter().filter(|_| is_enrichment).for_each(|enricher| enrichments::count(enricher, record));
         if effect.inexact.is_some() {
@@ -182,40 +180,14 @@ impl Session<'_> {
         ];
         Shape::new(schema, hidden.into_iter().filter(|(_, is_needed)| *is_needed).map(|(hidden, _)| hidden).collect())
     }
+}
 
-    fn claims(&self, work: &Work, runs: &Runs) -> Result<Vec<Claim>> {
-        let snapshots =
-            work.parts.iter().enumerate().filter(|(_, part)| self.transformation(part.load).mode == Mode::Snapshot);
-        let claims = snapshots.map(|(place, part)| {
-            let (load, slice) =
-                (self.transformation(part.load), self.project.definition.plans[part.load].slice.clone());
-            Claim::new(place, slice, &load.scope, load.files == Some(Files::Latest), runs)
-        });
-        work.replaces_all.then(Claim::default).map(Ok).into_iter().chain(claims).collect()
-    }
-
-    fn refuse_duplicates(&self, work: &Work, results: &Results, shape: &Shape, claims: &[Claim]) -> Result<()> {
-        let strict = work
-            .parts
-            .iter()
-            .enumerate()
-            .filter(|(_, part)| part.count >= 0 && self.transformation(part.load).fails_on_duplicates);
-        for (part, _) in strict {
-            let Some(duplicate) = first_duplicate(&results.runs, part, shape, claims)? else { continue };
-            let places =
-                duplicate.records.map(|(file, line)| Some(format!("{}, line {line}", results.files[part].get(file?)?)));
-            let places = if let [Some(first), Some(second)] = places {
-                format!(" ({first} and {second})")
-            } else {
-                String::new()
-            };
-            return Err(Error::failed(format!(
-                "two records have the same key, {}{places}, and `duplicates` is \"fail\"",
-                duplicate.key
-            )));
-        }
-        Ok(())
-    }
+fn refusal(Duplicate { part, key, records }: Duplicate, files: &[Vec<String>]) -> Error {
+    let places = match records.map(|(file, line)| Some(format!("{}, line {line}", files[part].get(file?)?))) {
+        [Some(first), Some(second)] => format!(" ({first} and {second})"),
+        _ => String::new(),
+    };
+    Error::failed(format!("two records have the same key, {key}{places}, and `duplicates` is \"fail\""))
 }
 
 /// Whether results can ever be taken back from such a store.
@@ -224,7 +196,9 @@ fn takes_back(schema: &Schema) -> bool {
 }
 
 fn commit(effect: Effect, schema: &Schema, table: &Table, record: &mut Record, note: Note) -> Commit {
-    let Effect { added, removed, changes, inserted, updated, deleted, .. } = effect;
+    let Effect { added, mut removed, changes, inserted, updated, deleted, .. } = effect;
+    let mut seen = std::collections::HashSet::new();
+    removed.retain(|file| seen.insert(file.path.clone()));
     if effect.overwrites.most() > 0 && schema.kind != Kind::Staging {
         let count = counted(effect.overwrites.most(), "record");
         record.messages.push(format!("warning: records of one file overwrite each other: {count} replaced an earlier one with the same key; `duplicates = \"fail\"` refuses such duplicates"));

@@ -1,7 +1,5 @@
 //! What one request has to read, and what it does to the rows that are there.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::{Dataset, Job, Mode};
@@ -71,7 +69,7 @@ impl Session<'_> {
     }
 
     pub(super) fn plan_rebuild(&mut self, jobs: &[usize], table: &Table) -> Result<Option<Work>> {
-        self.refuse_lost_history(&table.name, &table.state.facts.feeds, &BTreeMap::new(), "a rebuild")?;
+        self.refuse_lost_history(&table.name, &table.state.facts.feeds, None)?;
         let mut work = Work { replaces_all: true, is_rebuild: true, ..Work::default() };
         for &job in jobs {
             let index = match self.model.jobs[job] {

@@ -9,7 +9,7 @@ use rulefold_rules::value::Cell;
 use super::{Hidden, Pile, Shape, key_mode};
 
 /// What one transformation's records mean to a request.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Contribution {
     pub part: usize,
     /// 1 for records from a store, -1 for those whose results are taken back, and 0 for those that pin their rows.

@@ -10,7 +10,7 @@ use super::sort::Sorted;
 use super::{Hidden, Origin, Shape, key_mode};
 
 /// For each column, how often a record replaced the value of an earlier record of the same file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Overwrites(Vec<u64>);
 
 impl Overwrites {

@@ -49,10 +49,13 @@ impl<'a> Pile<'a> {
     }
 
     pub fn add_sorted(&self, rows: &Batch, file: Option<usize>, piece: usize) {
-        if rows.rows == 0 {
-            return;
+        let origin = Origin { part: self.contribution.part, file };
+        if rows.rows > 0 {
+            self.add_run(Run::held(rows, self.shape, origin, self.budget), piece);
         }
-        let run = Run::held(rows, self.shape, Origin { part: self.contribution.part, file }, self.budget);
+    }
+
+    pub fn add_run(&self, run: Run, piece: usize) {
         let mut state = locked(&self.state);
         (state.added, state.held_bytes) = (state.added + 1, state.held_bytes + run.held_bytes());
         let place = (piece, state.added);
@@ -121,18 +124,22 @@ impl<'a> Pile<'a> {
 
     /// One run on disk for these, which have one origin.
     fn merged(&self, runs: Runs) -> Result<Run> {
-        let (shape, origin, whole) = (self.shape, runs.0[0].origin, runs.whole());
         let file = self.file.get_or_init(|| SpillFile::new().map(Arc::new)).clone()?;
+        Run::spilled(self.in_order(&runs), self.shape, runs.0[0].origin, file)
+    }
+
+    /// What runs of one origin come to, in batches that follow each other.
+    pub fn in_order<'r>(&'r self, runs: &'r Runs) -> Box<dyn Iterator<Item = Result<Batch>> + 'r> {
+        let (shape, origin) = (self.shape, runs.0[0].origin);
         if !self.is_keyed() {
-            return Run::spilled(runs.batches(&whole, 0..shape.width()).map(|it| Ok(it?.1)), shape, origin, file);
+            return Box::new(runs.batches(runs.whole(), 0..shape.width()).map(|it| Ok(it?.1)));
         }
         let splitters = runs.cut(shape, self.budget);
-        let ranges = (0..=splitters.rows).map(|piece| {
+        Box::new((0..=splitters.rows).map(move |piece| {
             let mut rows = runs.range(shape, &splitters, piece)?;
             self.put_in_order(&mut rows, origin);
             Ok(rows)
-        });
-        Run::spilled(ranges, shape, origin, file)
+        }))
     }
 }
 

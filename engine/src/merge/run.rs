@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rulefold_rules::data::{Batch, Budget, Packed, Share};
 
 use super::{Key, Shape};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::spill::{SpillFile, spill_error};
 
 /// Where a run's records came from.
@@ -40,18 +40,38 @@ fn packed<'a>(rows: &'a Batch, range: Range<usize>, shape: &'a Shape) -> impl It
     each.map(move |(column, cells)| Packed::new(&cells[range.clone()], &rows.heap, shape.is_text(column)))
 }
 
+fn read_columns(mut bytes: &[u8]) -> Option<Vec<Packed>> {
+    std::iter::from_fn(|| (!bytes.is_empty()).then(|| Packed::read(&mut bytes))).collect()
+}
+
 fn read_block(file: &SpillFile, place: &Range<u64>) -> Result<Vec<Packed>> {
-    let bytes = file.read(place.clone())?;
-    let mut rest = &bytes[..];
-    let columns = std::iter::from_fn(|| (!rest.is_empty()).then(|| Packed::read(&mut rest)));
-    columns.collect::<Option<_>>().ok_or_else(|| spill_error("the file is damaged"))
+    read_columns(&file.read(place.clone())?).ok_or_else(|| spill_error("the file is damaged"))
 }
 
 impl Run {
     pub fn held(rows: &Batch, shape: &Shape, origin: Origin, budget: &Budget) -> Run {
-        let columns = Vec::from_iter(packed(rows, 0..rows.rows, shape));
+        Run::of_columns(packed(rows, 0..rows.rows, shape).collect(), rows.rows, origin, rows.heap.len(), budget)
+    }
+
+    fn of_columns(columns: Vec<Packed>, rows: usize, origin: Origin, text_bytes: usize, budget: &Budget) -> Run {
         let share = budget.take(size_of::<Run>() + columns.iter().map(Packed::bytes).sum::<usize>());
-        Run { body: Body::Held(columns, share), rows: rows.rows, origin, text_bytes: rows.heap.len() }
+        Run { body: Body::Held(columns, share), rows, origin, text_bytes }
+    }
+
+    /// Sorted rows as bytes for another process, which makes a run of them.
+    pub fn block(rows: &Batch, shape: &Shape, origin: Origin) -> Vec<u8> {
+        let head = [rows.rows, origin.part, origin.file.map_or(0, |file| file + 1), rows.heap.len()];
+        let mut bytes = bytemuck::bytes_of(&head).to_vec();
+        packed(rows, 0..rows.rows, shape).for_each(|column| column.write(&mut bytes));
+        bytes
+    }
+
+    pub fn of_block(bytes: &[u8], budget: &Budget) -> Result<Run> {
+        let parts =
+            bytes.split_at_checked(size_of::<[usize; 4]>()).and_then(|(head, rest)| Some((head, read_columns(rest)?)));
+        let (head, columns) = parts.ok_or_else(|| Error::failed("a block of rows is damaged"))?;
+        let [rows, part, file, text_bytes]: [usize; 4] = bytemuck::pod_read_unaligned(head);
+        Ok(Run::of_columns(columns, rows, Origin { part, file: file.checked_sub(1) }, text_bytes, budget))
     }
 
     /// A run on disk, of batches that follow each other in key order.

@@ -36,7 +36,7 @@ impl Runs {
     /// The same rows a few at a time, each batch with the run that it is from.
     pub fn batches<'a>(
         &'a self,
-        slices: &'a [Range<usize>],
+        slices: Slices,
         columns: impl ExactSizeIterator<Item = usize> + Clone + 'a,
     ) -> impl Iterator<Item = Result<(&'a Run, Batch)>> {
         let step = (1 << 17) / columns.len().max(16) + 1;
@@ -49,13 +49,22 @@ impl Runs {
         })
     }
 
+    /// Each stretch of runs that have one origin.
+    pub fn by_origin(self) -> impl Iterator<Item = Runs> {
+        let mut runs = self.0.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let origin = runs.peek()?.origin;
+            Some(Runs(std::iter::from_fn(|| runs.next_if(|run| run.origin == origin)).collect()))
+        })
+    }
+
     pub fn whole(&self) -> Slices {
         self.0.iter().map(|run| 0..run.rows).collect()
     }
 
     /// All rows of one contribution.
-    pub fn of_part(&self, part: Option<usize>) -> Slices {
-        self.0.iter().map(|run| 0..if Some(run.origin.part) == part { run.rows } else { 0 }).collect()
+    pub fn of_part(&self, part: usize) -> Slices {
+        self.0.iter().map(|run| 0..if run.origin.part == part { run.rows } else { 0 }).collect()
     }
 
     pub fn rows(&self) -> usize {

@@ -5,7 +5,7 @@ use rulefold_rules::model::Aggregation;
 use super::Key;
 use crate::store::Schema;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Hidden {
     /// How many records from stores feed the row, less those taken back.
     Records,

@@ -19,28 +19,17 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
+    /// `values` are from [`scope_values`], in the order of their files.
     pub fn new(
         part: usize,
         slice: Vec<(usize, Value)>,
         scope: &[usize],
         takes_latest: bool,
-        runs: &Runs,
-    ) -> Result<Claim> {
-        let (mut table, mut entries) = (KeyTable::new(scope.len(), vec![Cell::ZERO]), Vec::new());
-        let slices = runs.of_part(Some(part).filter(|_| !scope.is_empty()));
-        for batch in runs.batches(&slices, scope.iter().copied()) {
-            let (run, values) = batch?;
-            table.insert(
-                &values.lanes(0..scope.len()),
-                &values.heap,
-                &Vec::from_iter(0..values.rows as u32),
-                &mut entries,
-            );
-            entries.iter().for_each(|&entry| {
-                *table.cell_mut(entry, scope.len()) = Cell::new(run.origin.file.unwrap_or(0) as i128)
-            });
-        }
-        Ok(Claim { part, slice, scope: (!scope.is_empty()).then(|| (scope.to_vec(), table)), takes_latest })
+        values: &[Batch],
+    ) -> Claim {
+        let mut table = KeyTable::new(scope.len(), vec![Cell::ZERO]);
+        values.iter().for_each(|values| note(&mut table, values));
+        Claim { part, slice, scope: (!scope.is_empty()).then(|| (scope.to_vec(), table)), takes_latest }
     }
 
     /// For each row that it covers, the last file that has the row's scope value.
@@ -65,6 +54,23 @@ impl Claim {
         }
         last
     }
+}
+
+/// The different values of these fields, each followed by the last file that has it.
+pub(crate) fn scope_values(runs: &Runs, scope: &[usize]) -> Result<Vec<Batch>> {
+    let mut table = KeyTable::new(scope.len(), vec![Cell::ZERO]);
+    for batch in runs.batches(runs.whole(), scope.iter().copied()).take_while(|_| !scope.is_empty()) {
+        let (run, mut values) = batch?;
+        values.columns.push(vec![Cell::new(run.origin.file.unwrap_or(0) as i128); values.rows]);
+        note(&mut table, &values);
+    }
+    Ok(table.batches().collect())
+}
+
+fn note(table: &mut KeyTable, values: &Batch) {
+    let (width, mut entries) = (values.columns.len() - 1, Vec::new());
+    table.insert(&values.lanes(0..width), &values.heap, &Vec::from_iter(0..values.rows as u32), &mut entries);
+    entries.iter().zip(&values.columns[width]).for_each(|(&entry, &file)| *table.cell_mut(entry, width) = file);
 }
 
 /// For each stored row, whether a claim replaces it.

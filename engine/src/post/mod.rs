@@ -7,6 +7,7 @@ mod ranges;
 mod sparse;
 mod staging;
 mod validity;
+mod window;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -15,14 +16,16 @@ use rayon::prelude::*;
 use rulefold_rules::data::{Batch, Budget};
 use rulefold_rules::model::Kind;
 
-pub(crate) use self::claims::Claim;
-pub(crate) use self::duplicates::first_duplicate;
+pub(crate) use self::claims::{Claim, scope_values};
+pub(crate) use self::duplicates::{Duplicate, first_duplicate};
 use self::ranges::Task;
+pub(crate) use self::window::Window;
 use crate::error::{Error, Result};
 use crate::merge::{Gathered, Overwrites, Runs, Shape, fold, sort};
 use crate::store::{DataFile, Draft, Extra, Original, Table};
 use crate::view::Enricher;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Posting<'a> {
     /// The store's files in key order, or none where the request starts it anew.
     pub files: &'a [DataFile],
@@ -33,6 +36,8 @@ pub(crate) struct Posting<'a> {
     pub claims: &'a [Claim],
     /// Applied to every row of the store.
     pub enrichers: &'a [Enricher],
+    /// `None` for the whole store.
+    pub window: Option<Window<'a>>,
     /// Whether rows carry their counts.
     pub extra: Extra,
     /// Whether every file must be written again, because the schema has changed.
@@ -44,9 +49,10 @@ pub(crate) struct Posting<'a> {
 }
 
 /// What posting has done to the store's files and rows.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Effect {
     pub added: Vec<DataFile>,
+    /// A file that several ranges share is here for each of them.
     pub removed: Vec<DataFile>,
     pub changes: Vec<DataFile>,
     pub inserted: u64,
@@ -58,11 +64,12 @@ pub(crate) struct Effect {
     /// Whether a staging store's rows may stand in another order than their changes tell.
     pub is_reordered: bool,
     /// Why taking results back would not be exact. Nothing may then be committed.
+    #[serde(skip)]
     pub inexact: Option<&'static str>,
 }
 
 impl Effect {
-    fn and(mut self, other: Effect) -> Effect {
+    pub fn and(mut self, other: Effect) -> Effect {
         self.added.extend(other.added);
         self.removed.extend(other.removed);
         self.changes.extend(other.changes);
@@ -86,13 +93,13 @@ impl Posting<'_> {
         let mut effect = if schema.kind == Kind::Staging {
             self.post_staging()?
         } else {
-            let tasks = self.tasks()?;
+            let (files, shared) = self.files_in_window()?;
+            let own = Posting { files, ..*self };
+            let tasks = own.tasks(&shared)?;
             // Only a commit that removes no file may leave its inserted rows to be read from its data files.
-            let logs = tasks.iter().any(|task| !task.files.is_empty());
-            Effect::of_all(tasks.par_iter().map(|task| self.post_range(task, logs)))?
+            let logs = tasks.iter().any(|task| !task.files.is_empty()) || self.window.is_some_and(|it| !it.appends);
+            Effect::of_all(tasks.par_iter().map(|task| own.post_range(task, logs)))?
         };
-        let mut seen = std::collections::HashSet::new();
-        effect.removed.retain(|file| seen.insert(file.path.clone()));
         if effect.changes.is_empty() && !effect.removed.is_empty() && effect.inexact.is_none() {
             effect.changes.push(self.draft.write_changes(Batch::new(schema.fields.len() + 1), schema)?);
         }
@@ -124,7 +131,7 @@ impl Posting<'_> {
     fn post_range(&self, task: &Task, logs: bool) -> Result<Effect> {
         Error::unless_cancelled(self.cancelled)?;
         let (schema, files) = (self.shape.schema, &self.files[task.files.clone()]);
-        let old = task.own_part(self.read(files)?, &self.shape.key);
+        let old = task.own_part(self.read(files)?, self);
         let mut replaced = claims::covered(self.claims, &old);
         let Gathered { rows: mut new, runs } = self.gather(&task.slices(self)?)?;
         let (sorted, origin) =

@@ -8,7 +8,7 @@ use rulefold_rules::data::Batch;
 
 use super::Posting;
 use crate::error::Result;
-use crate::merge::{Key, Slices};
+use crate::merge::Slices;
 
 #[derive(Clone)]
 pub(super) struct Task {
@@ -33,50 +33,57 @@ impl Task {
         }
     }
 
-    /// The stored rows that belong to this piece.
-    pub fn own_part(&self, rows: Batch, key: &Key) -> Batch {
-        let Some((splitters, piece)) = self.piece.as_ref().filter(|_| rows.rows > 0) else { return rows };
-        let cut = |splitter| key.position_in(&rows, splitters, splitter, false);
-        rows.slice(
-            (if *piece == 0 { 0 } else { cut(piece - 1) })..if *piece == splitters.rows {
-                rows.rows
-            } else {
-                cut(*piece)
-            },
-        )
+    /// The stored rows that belong to this piece, and to the window.
+    pub fn own_part(&self, mut rows: Batch, posting: &Posting) -> Batch {
+        let window = posting.window.map(|window| (window.splitters, window.range));
+        for (splitters, piece) in self.piece.iter().map(|(splitters, piece)| (&**splitters, *piece)).chain(window) {
+            let cut = |splitter| posting.shape.key.position_in(&rows, splitters, splitter, false);
+            let own = piece.checked_sub(1).map_or(0, cut)..if piece < splitters.rows { cut(piece) } else { rows.rows };
+            if own.len() < rows.rows {
+                rows = rows.slice(own);
+            }
+        }
+        rows
     }
 }
 
 impl Posting<'_> {
-    pub(super) fn tasks(&self) -> Result<Vec<Task>> {
+    /// The `shared` files have rows that other processes post to.
+    pub(super) fn tasks(&self, shared: &[usize]) -> Result<Vec<Task>> {
         let mut tasks: Vec<Task> = Vec::new();
-        for task in self.by_file()? {
+        for task in self.by_file(shared)? {
             match tasks.last_mut().filter(|last| self.should_join(last, &task)) {
                 Some(last) => {
                     let slices =
                         last.slices.iter().zip(task.slices.iter()).map(|(first, second)| first.start..second.end);
-                    *last =
-                        Task { files: last.files.start..task.files.end, slices: Arc::new(slices.collect()), ..task };
+                    let (files, must_rewrite) =
+                        (last.files.start..task.files.end, last.must_rewrite || task.must_rewrite);
+                    *last = Task { files, slices: Arc::new(slices.collect()), must_rewrite, ..task };
                 }
                 None => tasks.push(task),
             }
         }
-        tasks.retain(|task| task.incoming() > 0 || self.touches_all());
+        tasks.retain(|task| task.incoming() > 0 || task.must_rewrite || self.touches_all());
         Ok(tasks.into_par_iter().flat_map_iter(|task| self.split(task)).collect())
     }
 
     /// A task for each file, with the keys from its first up to the next file's.
-    fn by_file(&self) -> Result<Vec<Task>> {
+    fn by_file(&self, shared: &[usize]) -> Result<Vec<Task>> {
         let task = |files, slices| Task { files, slices: Arc::new(slices), piece: None, must_rewrite: false };
         if self.files.is_empty() {
             return Ok(vec![task(0..0, self.runs.whole())]);
         }
         let (schema, key) = (self.shape.schema, &self.shape.key);
-        let (firsts, lasts) =
-            (self.table.bounds(schema, |file| &file.tags.first)?, self.table.bounds(schema, |file| &file.tags.last)?);
+        let (firsts, lasts) = (
+            self.table.bounds_of(self.files, schema, |file| &file.tags.first)?,
+            self.table.bounds_of(self.files, schema, |file| &file.tags.last)?,
+        );
         let splitters = firsts.slice(1..firsts.rows);
         let each = self.files.par_iter().enumerate().map(|(place, file)| {
             let slices = self.runs.between(&self.runs.whole(), key, &splitters, place)?;
+            if shared.contains(&place) {
+                return Ok(Task { must_rewrite: true, ..task(place..place + 1, slices) });
+            }
             // Keys that all come after a full file, as new documents do, leave it alone.
             let mut is_spared =
                 file.rows() >= self.file_rows / 2 && !self.touches_all() && slices.iter().any(|it| !it.is_empty());

@@ -23,9 +23,10 @@ impl Posting<'_> {
             self.files.last().map(|_| self.table.bounds(self.shape.schema, |file| &file.tags.last)).transpose()?;
         let (pieces, after) =
             (self.pieces(), last_number.map_or(0, |it| it.columns[0][it.rows - 1].get() as usize + 1));
+        let after = after + self.window.map_or(0, |window| window.rows_before);
         // A small request joins a small last file, so that years of them do not leave a file each.
         let is_small = |rows: usize| rows < self.file_rows / 8;
-        if let ([piece], Some(last)) = (pieces.as_slice(), self.files.last())
+        if let ([piece], Some(last), None) = (pieces.as_slice(), self.files.last(), self.window)
             && is_small(last.rows() + piece.iter().map(Range::len).sum::<usize>())
         {
             let (mut rows, new) = (self.read(std::slice::from_ref(last))?, self.arrivals(piece, 0)?);

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use rulefold_rules::model::Format;
+use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
+use super::FramePart;
 use crate::error::{Error, Result};
 
 const OPTIONS: glob::MatchOptions =
     glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
 /// What changes whenever a file's bytes do, so that an unchanged file need not be read to be recognised.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub size: u64,
     /// Nanoseconds since 1970.
@@ -35,7 +37,7 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SourceFile {
     /// How messages and the warehouse know the file: relative to the project where it lies inside it.
     pub name: String,
@@ -44,13 +46,19 @@ pub(crate) struct SourceFile {
     pub supplier: Supplier,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Supplier {
     Disk,
     /// Its text is UTF-8 and delimited, whatever the source says of its files.
     Scenario,
     /// The file is a copy of some rows, which lasts as long as this.
+    #[serde(skip)]
     Database(#[allow(dead_code)] Arc<TempPath>),
+    /// The file is the first of a DataFrame's parts, and stands for all of them.
+    Frame {
+        fingerprint: String,
+        parts: Vec<FramePart>,
+    },
 }
 
 impl SourceFile {
@@ -62,6 +70,19 @@ impl SourceFile {
             stamp,
             supplier: Supplier::Database(Arc::new(copy)),
         })
+    }
+
+    pub fn is_frame(&self) -> bool {
+        matches!(self.supplier, Supplier::Frame { .. })
+    }
+
+    /// All that must be known of it to read these bytes.
+    pub fn only(&self, bytes: &std::ops::Range<u64>) -> SourceFile {
+        let mut file = self.clone();
+        if let Supplier::Frame { parts, .. } = &mut file.supplier {
+            parts.retain(|part| bytes.contains(&part.bytes.start));
+        }
+        file
     }
 
     /// The ending that tells the format, in lower case, and that of its compression.
@@ -78,6 +99,7 @@ impl SourceFile {
         let ((ending, compression), name) = (self.endings(), &self.name);
         let format = match (&self.supplier, declared, ending.as_str()) {
             (Supplier::Scenario, ..) => Format::Csv,
+            (Supplier::Frame { .. }, ..) => Format::Parquet,
             // A copy's texts are exact, as those of JSON are.
             (Supplier::Database(_), ..) | (_, None, "ndjson") => Format::Jsonl,
             (_, Some(declared), _) => declared,
@@ -98,7 +120,7 @@ impl SourceFile {
     }
 
     pub fn check_unchanged(&self) -> Result<()> {
-        if Stamp::of(&self.path.metadata().map_err(Error::on("read", &self.path))?) == self.stamp {
+        if self.is_frame() || Stamp::of(&self.path.metadata().map_err(Error::on("read", &self.path))?) == self.stamp {
             return Ok(());
         }
         Err(Error::failed(format!("{} changed while it was being read; run again once it is complete", self.name)))

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::SourceFile;
+use super::{SourceFile, Supplier};
 use crate::error::{Error, Result};
 
 pub(crate) struct Fingerprint;
@@ -19,8 +20,23 @@ impl Fingerprint {
         xxhash_rust::xxh3::xxh3_128(bytes)
     }
 
-    pub fn of_chunks(chunks: impl IntoIterator<Item = u128>) -> String {
-        crate::digest(&chunks.into_iter().flat_map(u128::to_be_bytes).collect::<Vec<u8>>())
+    /// The hashes of the chunks that start in these bytes.
+    pub fn chunks(file: &SourceFile, bytes: Range<u64>) -> Result<Vec<u128>> {
+        let end = if file.is_frame() { 0 } else { bytes.end.min(file.stamp.size) };
+        let chunks = bytes.start.div_ceil(Fingerprint::CHUNK)..end.div_ceil(Fingerprint::CHUNK);
+        let hashes = chunks.into_par_iter().map_init(Vec::new, |buffer, chunk| {
+            let offset = chunk * Fingerprint::CHUNK;
+            buffer.resize(Fingerprint::CHUNK.min(file.stamp.size - offset) as usize, 0);
+            read_at(&file.path, offset, buffer).map(|()| Fingerprint::of_chunk(buffer))
+        });
+        hashes.collect()
+    }
+
+    pub fn of_chunks(file: &SourceFile, chunks: &[u128]) -> String {
+        match &file.supplier {
+            Supplier::Frame { fingerprint, .. } => fingerprint.clone(),
+            _ => crate::digest(&chunks.iter().flat_map(|chunk| chunk.to_be_bytes()).collect::<Vec<u8>>()),
+        }
     }
 }
 
@@ -32,11 +48,5 @@ pub(super) fn read_at(path: &Path, offset: u64, buffer: &mut [u8]) -> Result<()>
 }
 
 pub(crate) fn fingerprint(file: &SourceFile) -> Result<String> {
-    let chunks =
-        (0..file.stamp.size.div_ceil(Fingerprint::CHUNK)).into_par_iter().map_init(Vec::new, |buffer, chunk| {
-            let offset = chunk * Fingerprint::CHUNK;
-            buffer.resize(Fingerprint::CHUNK.min(file.stamp.size - offset) as usize, 0);
-            read_at(&file.path, offset, buffer).map(|()| Fingerprint::of_chunk(buffer))
-        });
-    Ok(Fingerprint::of_chunks(chunks.collect::<Result<Vec<_>>>()?))
+    Ok(Fingerprint::of_chunks(file, &Fingerprint::chunks(file, 0..u64::MAX)?))
 }

@@ -4,8 +4,8 @@ use rayon::prelude::*;
 use rulefold_rules::model::{Format, Source};
 
 use super::parquet::ParquetFile;
-use super::text::{Cells, Layout, TextInput, Wanted};
-use super::{SourceFile, fingerprint};
+use super::text::{Cells, Crossing, Layout, Stretch, TextInput, Wanted};
+use super::{Fingerprint, SourceFile};
 use crate::error::Result;
 use crate::parallel::{Input, Opener};
 
@@ -54,49 +54,57 @@ impl<'a> Opened<'a> {
 
     /// Only these fields may be read.
     pub fn input(&self, fields: &[usize], block_bytes: Option<u64>) -> FilesInput<'_> {
-        let (text, mut pieces) = (TextInput::new(&self.layouts, &self.cells, block_bytes), Vec::new());
+        self.input_within(fields, block_bytes, &Stretch::ALL)
+    }
+
+    pub fn input_within(&self, fields: &[usize], block_bytes: Option<u64>, stretch: &Stretch) -> FilesInput<'_> {
+        let (text, mut pieces) = (TextInput::new(&self.layouts, &self.cells, block_bytes, stretch), Vec::new());
         let weights = text.weights();
         for &(is_parquet, place) in &self.places {
             if is_parquet {
-                let file = &self.parquet[place];
-                let (rows, size) = (file.groups().fold(1, u64::saturating_add) as f64, file.file.stamp.size as f64);
-                pieces.extend(
-                    file.groups()
-                        .enumerate()
-                        .map(|(group, count)| (Piece::Group(place, group), (count as f64 / rows * size) as u64)),
-                );
+                let own = self.parquet[place]
+                    .pieces()
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(_, it)| stretch.bytes.contains(&it.start));
+                pieces.extend(own.map(|(group, bytes)| (Piece::Group(place, group), bytes.end - bytes.start)));
             } else {
                 pieces.extend(text.pieces_of(place).map(|block| (Piece::Block(block), weights[block])));
             }
         }
-        FilesInput { opened: self, fields: fields.to_vec(), text, pieces }
+        FilesInput { opened: self, fields: fields.to_vec(), bytes: stretch.bytes.clone(), text, pieces }
     }
 }
 
 enum Piece {
     Block(usize),
-    /// A Parquet file, and one of its row groups.
+    /// A Parquet file, and one of its pieces.
     Group(usize, usize),
 }
 
 pub(crate) struct FilesInput<'a> {
     opened: &'a Opened<'a>,
     fields: Vec<usize>,
+    bytes: std::ops::Range<u64>,
     text: TextInput<'a>,
     /// Each with its weight.
     pieces: Vec<(Piece, u64)>,
 }
 
 impl FilesInput<'_> {
-    /// The fingerprint of each file, once all have been read. Fails if one has changed meanwhile.
-    pub fn fingerprints(&self) -> Result<Vec<String>> {
+    pub fn into_crossing(self) -> Option<Crossing> {
+        self.text.into_crossing()
+    }
+
+    /// What each file's [`Fingerprint`] is made of, once all have been read. Fails if one has changed meanwhile.
+    pub fn chunks(&self) -> Result<Vec<Vec<u128>>> {
         let each = self.opened.places.par_iter().map(|&(is_parquet, place)| {
             let (file, known) = if is_parquet {
                 (&self.opened.parquet[place].file, None)
             } else {
-                (&self.opened.layouts[place].file, self.text.fingerprint(place))
+                (&self.opened.layouts[place].file, self.text.chunks(place))
             };
-            let taken = known.map_or_else(|| fingerprint(file), Ok)?;
+            let taken = known.map_or_else(|| Fingerprint::chunks(file, self.bytes.clone()), Ok)?;
             file.check_unchanged().map(|()| taken)
         });
         each.collect()

@@ -2,6 +2,7 @@
 
 mod files;
 mod fingerprint;
+mod frame;
 mod input;
 mod parquet;
 mod rows;
@@ -11,9 +12,11 @@ mod unpack;
 
 pub(crate) use files::{Finder, SourceFile, Supplier, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint};
+pub use frame::Frame;
+pub(crate) use frame::{FRAME_MARK, FramePart};
 pub(crate) use input::Opened;
 pub(crate) use parquet::ParquetFile;
 pub(crate) use rows::{RowsInput, RowsPackage, Unplaced};
 pub(crate) use sheet::sheet_copy;
 pub use sheet::{SHEET_DIGITS, SHEET_ROWS};
-pub(crate) use unpack::{Spool, encoding, unpacked, utf8_copy};
+pub(crate) use unpack::{Spool, encoding, needs_copy, unpacked, utf8_copy};

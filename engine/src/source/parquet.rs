@@ -21,8 +21,8 @@ use rulefold_rules::machine::Records;
 use rulefold_rules::program::Input;
 use rulefold_rules::value::{Cell, Heap, Type, calendar, decimal, printed};
 
-use super::SourceFile;
 use super::text::{Cells, Wanted, find_columns, spelled};
+use super::{SourceFile, Supplier};
 use crate::error::{Error, Result, contained};
 use crate::parallel::{Package, Visit};
 
@@ -71,8 +71,37 @@ impl ParquetFile {
         self.metadata.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as u64)
     }
 
-    /// Gives `visit` a row group in packages, of which only these fields can be read.
-    pub fn read(&self, group: usize, fields: &[usize], cells: &Cells, visit: Visit) -> Result<()> {
+    /// About where each piece lies in the file: a row group, or a part of a DataFrame.
+    pub fn pieces(&self) -> Vec<Range<u64>> {
+        if let Supplier::Frame { parts, .. } = &self.file.supplier {
+            return parts.iter().map(|part| part.bytes.clone()).collect();
+        }
+        let (rows, size) = (self.groups().fold(1, u64::saturating_add) as f64, self.file.stamp.size as f64);
+        let sizes = self.groups().map(|count| (count as f64 / rows * size) as u64);
+        sizes.scan(0, |end, size| Some(std::mem::replace(end, size.saturating_add(*end))..*end)).collect()
+    }
+
+    /// Gives `visit` a piece in packages, of which only these fields can be read.
+    pub fn read(&self, piece: usize, fields: &[usize], cells: &Cells, visit: Visit) -> Result<()> {
+        let Supplier::Frame { parts, .. } = &self.file.supplier else {
+            let first = self.groups().take(piece).fold(0, u64::saturating_add);
+            return self.read_groups(piece..piece + 1, first, fields, cells, visit);
+        };
+        let (name, path, stamp) = (self.file.name.clone(), parts[piece].path.clone(), self.file.stamp);
+        let part = ParquetFile::open(&SourceFile { name, path, stamp, supplier: Supplier::Disk }, self.number, &[])?;
+        let part = ParquetFile { columns: self.columns.clone(), ..part };
+        part.read_groups(0..part.groups().count(), parts[piece].first_row, fields, cells, visit)
+    }
+
+    /// `first` rows come before these.
+    fn read_groups(
+        &self,
+        groups: Range<usize>,
+        mut first: u64,
+        fields: &[usize],
+        cells: &Cells,
+        visit: Visit,
+    ) -> Result<()> {
         let (name, width) = (&self.file.name, self.metadata.schema().fields().len());
         let read = std::collections::BTreeSet::from_iter(
             fields.iter().map(|&field| self.columns[field]).filter(|&it| it < width),
@@ -80,13 +109,13 @@ impl ParquetFile {
         let read = Vec::from_iter(read);
         let opened = File::open(&self.file.path).map_err(Error::on("read", &self.file.path))?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(opened, self.metadata.clone())
-            .with_row_groups(vec![group]);
+            .with_row_groups(groups.collect());
         let mask = ProjectionMask::roots(builder.parquet_schema(), read.iter().copied());
         let mut reader = contained(name, || {
             builder.with_projection(mask).with_batch_size(1 << 13).build().map_err(unreadable(name))
         })?;
         let mut next = || contained(name, || reader.next().transpose().map_err(unreadable(name)));
-        let (mut first, mut batch) = (self.groups().take(group).fold(0, u64::saturating_add), next()?);
+        let mut batch = next()?;
         loop {
             let (count, later) = (batch.as_ref().map_or(0, |batch| batch.num_rows()), next()?);
             let arrays = self

@@ -27,6 +27,13 @@ impl<'a> RowsInput<'a> {
         let sizes = (0..rows.rows.div_ceil(PIECE)).map(|index| piece(index).len() as u64).collect();
         RowsInput { name, schema, sizes, load: Box::new(move |index| Ok(rows.slice(piece(index)))) }
     }
+
+    /// The other pieces are not read, and rows keep their numbers.
+    pub fn only(self, is_needed: impl Fn(usize) -> bool + Sync + 'a) -> RowsInput<'a> {
+        let (all, width) = (self.load, self.schema.fields.len());
+        let load = move |piece| if is_needed(piece) { all(piece) } else { Ok(Batch::new(width)) };
+        RowsInput { load: Box::new(load), ..self }
+    }
 }
 
 impl Input for RowsInput<'_> {
@@ -36,8 +43,9 @@ impl Input for RowsInput<'_> {
 
     fn opener(&self) -> Opener<'_> {
         Box::new(|piece, visit| {
-            let first = self.sizes[..piece].iter().sum();
-            visit(&RowsPackage { name: self.name, schema: self.schema, rows: &(self.load)(piece)?, first })
+            let rows = &(self.load)(piece)?;
+            let first = if rows.rows == 0 { 0 } else { self.sizes[..piece].iter().sum() };
+            visit(&RowsPackage { name: self.name, schema: self.schema, rows, first })
         })
     }
 }

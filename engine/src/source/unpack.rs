@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 
 use encoding_rs::{DecoderResult, Encoding};
 use rulefold_rules::limits;
-use rulefold_rules::model::Delimited;
+use rulefold_rules::model::{Delimited, Format};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::SourceFile;
@@ -32,6 +32,11 @@ pub(crate) fn unpacked(file: &SourceFile) -> Result<Box<dyn BufRead>> {
         })
     };
     Ok(Box::new(BufReader::with_capacity(1 << 16, open().map_err(Error::on("read", &file.path))?)))
+}
+
+/// Whether it may have to be read from its start, into a temporary file.
+pub(crate) fn needs_copy(file: &SourceFile, format: Format, settings: &Delimited) -> bool {
+    format == Format::Xlsx || file.endings().1.is_some() || encoding(settings) != Ok(None)
 }
 
 /// `None` if the file can be read as it is.

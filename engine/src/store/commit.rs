@@ -24,6 +24,8 @@ pub(crate) const CHANGE_DATA: &str = "_change_data";
 pub(crate) struct Draft {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
+    /// In the name of each file that a cluster's task writes.
+    mark: String,
     written: Mutex<Vec<PathBuf>>,
     /// Syncs files on a thread of its own, so that the disk works while the processors do.
     syncer: Option<(mpsc::Sender<PathBuf>, JoinHandle<Result<()>>)>,
@@ -48,16 +50,27 @@ impl Draft {
         if table.state.entries == 0 || [OWN, CHANGE_DATA].iter().any(is_missing) {
             table.disk.make_folders(&table.folder, &[LOG, OWN, CHANGE_DATA])?;
         }
+        Draft::joining(table, "")
+    }
+
+    /// For a task that writes files for another process's draft.
+    pub fn joining(table: &Table, mark: &str) -> Result<Draft> {
         let (disk, (sender, paths)) = (table.disk.clone(), mpsc::channel::<PathBuf>());
         let syncer =
             std::thread::Builder::new().spawn(move || paths.iter().try_for_each(|path| disk.step(Step::Sync(&path))));
         let syncer = Some((sender, syncer.map_err(Error::on("start a thread for", &table.folder))?));
-        Ok(Draft { disk: table.disk.clone(), folder: table.folder.clone(), written: Mutex::default(), syncer })
+        Ok(Draft {
+            disk: table.disk.clone(),
+            folder: table.folder.clone(),
+            mark: mark.into(),
+            written: Mutex::default(),
+            syncer,
+        })
     }
 
     /// Writes a file under a new name with this start and ending, and gives that name.
     fn write(&self, start: &str, ending: &str, bytes: &[u8]) -> Result<String> {
-        let name = format!("{start}-{}.{ending}", uuid::Uuid::new_v4().simple());
+        let name = format!("{start}-{}{}.{ending}", self.mark, uuid::Uuid::new_v4().simple());
         let path = self.folder.join(&name);
         locked(&self.written).push(path.clone());
         self.disk.step(Step::Write(&path, bytes))?;
@@ -129,6 +142,26 @@ impl Draft {
     /// Leaves the files without a commit, for a rehearsal that goes on to read them.
     pub fn keep(self) {
         locked(&self.written).clear();
+    }
+
+    /// Leaves a task's files, once they are durable, for the driver to adopt.
+    pub fn hand_over(mut self) -> Result<()> {
+        self.finish_syncing().map(|()| self.keep())
+    }
+
+    /// Takes over these files of tasks, and removes the others with their mark, which failed or doubled attempts have left.
+    pub fn adopt<'f>(&self, mark: &str, files: impl Iterator<Item = &'f DataFile>) -> Result<()> {
+        let mut sizes = BTreeMap::from_iter(files.map(|file| (self.folder.join(&file.path), file.size)));
+        locked(&self.written).extend(sizes.keys().cloned());
+        for folder in [self.folder.clone(), self.folder.join(CHANGE_DATA)] {
+            let marked = self.disk.list_if_there(&folder)?.into_iter().filter(|name| name.contains(mark));
+            let strays = marked.map(|name| folder.join(name)).filter(|path| !sizes.contains_key(path));
+            strays.for_each(|path| _ = self.disk.step(Step::Remove(&path)));
+        }
+        sizes.retain(|path, size| self.disk.size(path).ok() != Some(*size));
+        sizes.keys().next().map_or(Ok(()), |path| {
+            Err(Error::failed(format!("the driver does not see {} as an executor wrote it", path.display())))
+        })
     }
 
     fn finish_syncing(&mut self) -> Result<()> {

@@ -152,6 +152,12 @@ impl Facts {
     }
 }
 
+impl TakenFile {
+    pub fn is_frame(&self) -> bool {
+        self.fingerprint.starts_with(crate::source::FRAME_MARK)
+    }
+}
+
 impl Feed {
     pub const DELTA: &str = "delta";
     pub const SNAPSHOT: &str = "snapshot";

@@ -133,13 +133,17 @@ impl Table {
 
     /// Each file's first or last key, as values of this schema.
     pub fn bounds(&self, schema: &Schema, tag: impl Fn(&DataFile) -> &String) -> Result<Batch> {
+        self.bounds_of(&self.state.files, schema, tag)
+    }
+
+    pub fn bounds_of(&self, files: &[DataFile], schema: &Schema, tag: impl Fn(&DataFile) -> &String) -> Result<Batch> {
         let types: Vec<Type> = if schema.kind == Kind::Staging {
             vec![Type::Integer]
         } else {
             schema.key.iter().map(|&it| schema.fields[it].ty).collect()
         };
         let mut bounds = Batch::new(types.len());
-        for file in &self.state.files {
+        for file in files {
             let damaged = || self.broken(&format!("the key range of {} is damaged", file.path));
             let printed =
                 serde_json::from_str::<Vec<Option<String>>>(tag(file)).ok().filter(|key| key.len() == types.len());

@@ -184,7 +184,7 @@ impl Viewer<'_> {
         let ranges = (0..splitters.rows + 1).into_par_iter().map(|piece| {
             Error::unless_cancelled(cancelled)?;
             let (mut shard, slices) = (shard(), waiting.between(&waiting.whole(), &shape.key, &splitters, piece)?);
-            for rows in waiting.batches(&slices, 0..shape.width()) {
+            for rows in waiting.batches(slices, 0..shape.width()) {
                 let (_, mut rows) = rows?;
                 let (positions, mut columns) =
                     (rows.columns.remove(ids.len()), vec![Vec::new(); grouping.relation.columns.len()]);

@@ -24,6 +24,8 @@ use crate::error::{Error, Result};
 use crate::store::{FORMAT, LOG, Table, check_format};
 
 const FORMAT_FILE: &str = "_format";
+/// Holds DataFrames while a run reads them.
+pub(crate) const FRAMES: &str = "_frames";
 
 #[derive(Clone)]
 pub(crate) struct Warehouse {
@@ -81,7 +83,10 @@ impl Warehouse {
         if !self.exists()? {
             self.disk.make_folders(&self.folder, &[journal::FOLDER])?;
         }
-        self.clone().into_writer(Some(Lock::take(&self.folder, waiting, cancelled)?))
+        let lock = Lock::take(&self.folder, waiting, cancelled)?;
+        // What a run that was cut off has left.
+        _ = std::fs::remove_dir_all(self.folder.join(FRAMES));
+        self.clone().into_writer(Some(lock))
     }
 
     /// A writer whose writes never reach the warehouse, and which therefore needs no lock.

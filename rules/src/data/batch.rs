@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Lane;
 use crate::value::{Cell, Heap};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Batch {
     pub columns: Vec<Vec<Cell>>,
     pub heap: Heap,

@@ -124,7 +124,7 @@ impl Packed {
         [with_codes!(self, codes => bytemuck::cast_slice(codes), _ => &[]), meaning, self.heap.0.as_bytes()]
     }
 
-    /// In a form that lasts only as long as this process.
+    /// In a form that only this release reads.
     pub fn write(&self, out: &mut Vec<u8>) {
         let width = with_codes!(self, codes => codes.first().map_or(1, size_of_val), _ => 0);
         out.extend([width as u8, matches!(self.meaning, Meaning::Offset(_)).into()]);

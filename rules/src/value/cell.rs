@@ -9,7 +9,9 @@ use super::Type;
 /// Everything but text is an `i128` that orders as the value does: a decimal is its digits, a date its days since
 /// 1970, a timestamp its microseconds, a period its printed number. Text of up to 15 bytes lies in the cell, with its
 /// length in the last byte; longer text lies in a [`Heap`]. The markers use top bytes that no number of 38 digits has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable, serde::Serialize, serde::Deserialize,
+)]
 #[repr(transparent)]
 pub struct Cell(i128);
 
@@ -132,7 +134,7 @@ impl From<bool> for Cell {
 }
 
 /// Holds the texts that are too long for their cells.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Heap(pub String);
 
 impl Heap {

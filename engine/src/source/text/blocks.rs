@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use rulefold_rules::limits;
 use rulefold_rules::model::Format;
+use serde::{Deserialize, Serialize};
 
 use super::grid::{count_lines, next_line};
 use super::layout::{Style, not_utf8, too_long};
@@ -18,13 +19,35 @@ use crate::parallel::{Input, Opener, Turnstile, Visit, locked};
 use crate::source::fingerprint::read_at;
 use crate::source::{Fingerprint, Supplier};
 
+/// An offset in a file at which a record starts, and that record's line.
+type Position = (u64, u64);
+
+/// The records of a file that start in the blocks that start in these bytes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Stretch {
+    pub bytes: Range<u64>,
+    /// Unless it is known, the first line is taken for a record, and lines count from there.
+    pub start: Option<Position>,
+}
+
+impl Stretch {
+    pub const ALL: Stretch = Stretch { bytes: 0..u64::MAX, start: Some((0, 0)) };
+}
+
+/// Where reading has started, and where the next block's records do.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Crossing {
+    pub from: Position,
+    pub to: Position,
+}
+
 pub(crate) struct TextInput<'a> {
     layouts: &'a [Layout],
     cells: &'a Cells<'a>,
     /// Each piece's file and bytes.
     pieces: Vec<(usize, Range<u64>)>,
-    /// The offset and line at which the next block's records start.
-    position: Turnstile<(u64, u64)>,
+    start: Option<Position>,
+    crossing: Turnstile<Option<Crossing>>,
     /// Kept only where the blocks are the fingerprint's chunks.
     hashes: Option<Mutex<Vec<u128>>>,
 }
@@ -58,26 +81,33 @@ fn usual_step(layout: &Layout) -> u64 {
 }
 
 impl<'a> TextInput<'a> {
-    pub fn new(layouts: &'a [Layout], cells: &'a Cells, block_bytes: Option<u64>) -> TextInput<'a> {
+    pub fn new(layouts: &'a [Layout], cells: &'a Cells, block_bytes: Option<u64>, stretch: &Stretch) -> TextInput<'a> {
         let blocks = |(file, layout): (usize, &Layout)| {
             let (size, step) = (layout.size, block_bytes.unwrap_or(usual_step(layout)));
-            (0..size).step_by(step as usize).map(move |start| (file, start..size.min(start + step)))
+            (stretch.bytes.start.next_multiple_of(step)..size.min(stretch.bytes.end))
+                .step_by(step as usize)
+                .map(move |start| (file, start..size.min(start + step)))
         };
         let pieces: Vec<_> = layouts.iter().enumerate().flat_map(blocks).collect();
         let hashes = block_bytes.is_none().then(|| Mutex::new(vec![0; pieces.len()]));
-        TextInput { layouts, cells, pieces, position: Turnstile::new((0, 0)), hashes }
+        TextInput { layouts, cells, pieces, start: stretch.start, crossing: Turnstile::new(None), hashes }
     }
 
     pub fn pieces_of(&self, file: usize) -> Range<usize> {
         self.pieces.partition_point(|it| it.0 < file)..self.pieces.partition_point(|it| it.0 <= file)
     }
 
-    /// A file's fingerprint once it has been read, if its blocks were the fingerprint's chunks.
-    pub fn fingerprint(&self, file: usize) -> Option<String> {
+    /// `None` if there was no block.
+    pub fn into_crossing(self) -> Option<Crossing> {
+        self.crossing.into_inner()
+    }
+
+    /// The hashes of a file's chunks once it has been read, if those were its blocks.
+    pub fn chunks(&self, file: usize) -> Option<Vec<u128>> {
         let layout = &self.layouts[file];
         let hashes =
             self.hashes.as_ref().filter(|_| layout.copy.is_none() && usual_step(layout) == Fingerprint::CHUNK)?;
-        Some(Fingerprint::of_chunks(locked(hashes)[self.pieces_of(file)].to_vec()))
+        Some(locked(hashes)[self.pieces_of(file)].to_vec())
     }
 
     fn read(&self, piece: usize, block: &mut Block, visit: Visit) -> Result<()> {
@@ -98,7 +128,9 @@ impl<'a> TextInput<'a> {
             false => next_line(block.bytes(), 0).map(|start| block.offset + start as u64),
         };
         let guessed = guess.filter(|&start| start < end).and_then(|start| block.cut(layout, start..end).ok());
-        let settled = self.position.pass(piece, |position| {
+        let settled = self.crossing.pass(piece, |crossing| {
+            let from = self.start.unwrap_or((guess.unwrap_or(u64::MAX), 0));
+            let position = &mut crossing.get_or_insert(Crossing { from, to: from }).to;
             let (start, line) = if range.start == 0 { (layout.data.start, layout.first_line) } else { *position };
             // A failure leaves a position beyond every block, so that the blocks after it read nothing.
             *position = (u64::MAX, line);
@@ -154,7 +186,7 @@ impl Input for TextInput<'_> {
     }
 
     fn close_after(&self, piece: usize) {
-        self.position.close_after(piece);
+        self.crossing.close_after(piece);
     }
 }
 

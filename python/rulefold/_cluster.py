@@ -1,0 +1,99 @@
+"""Turns the driver's calls into Spark jobs. Orders, tasks, reports and blocks mean nothing to it."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from pyspark import StorageLevel
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as sql
+
+from . import _tasks
+from ._driver import logger
+from ._results import Error
+
+#: A task reads a DataFrame's part whole.
+PART_ROWS = 1 << 20
+
+
+class SparkCluster:
+    def __init__(self, spark: SparkSession, frames: Mapping[str, DataFrame], order: Mapping[str, str | Sequence[str]]) -> None:
+        self.spark, self.threads = spark, int(spark.sparkContext.getConf().get("spark.task.cpus") or 1)
+        self.frames = {name.lower(): frame for name, frame in frames.items()}
+        self.order = {name.lower(): [columns] if isinstance(columns, str) else list(columns) for name, columns in order.items() if columns}
+        #: The blocks that gathering tasks have made.
+        self.kept: list[DataFrame] = []
+        for name, frame in self.frames.items():
+            if not isinstance(frame, DataFrame):
+                raise Error(f"the source `{name}` must be a Spark DataFrame or a path, not {type(frame).__name__}")
+        for name, columns in self.order.items():
+            if name not in self.frames:
+                raise Error(f"`order` names `{name}`, for which `sources` has no DataFrame")
+            if missing := [it for it in columns if it.lower() not in map(str.lower, self.frames[name].columns)]:
+                raise Error(f"the DataFrame for `{name}` has no order column `{missing[0]}`; it has {', '.join(self.frames[name].columns)}")
+        slots = max(spark.sparkContext.defaultParallelism // self.threads, 1)
+        self.words = [f"--slots={slots}", *(f"--frame={name}" for name in self.frames), *(f"--ordered={name}" for name in self.order)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def answer(self, call: dict[str, Any]) -> dict[str, Any]:
+        methods: dict[str, Callable[..., list[str]]] = {"stage": self.stage, "gather": self.gather, "post": self.post, "release": self.release}
+        try:
+            return {"reports": methods[call.pop("call")](**call)}
+        except Exception as error:
+            logger.debug("a Spark job has failed", exc_info=True)
+            return {"error": f"the Spark job has failed: {cause(error)}"}
+
+    def stage(self, source: str, folder: str) -> list[str]:
+        frame = self.frames[source]
+        if source in self.order:
+            # The other columns break ties, so that the result does not depend on how the frame was partitioned.
+            frame = frame.orderBy(*map(column, self.order[source]), *comparable(frame))
+        frame.write.option("maxRecordsPerFile", PART_ROWS).parquet(f"file://{folder}")
+        # What was written counts, because the frame may give other rows the next time.
+        written = self.spark.read.schema(frame.schema).parquet("file://" + re.sub(r"[][{}*?\\]", r"\\\g<0>", folder))
+        # A hash passes over NULL, so it must be told where those are.
+        hashes = sql.xxhash64(*comparable(written), *(it.isNull() for it in comparable(written)))
+        totals = written.agg(sql.count("*"), sql.sum(hashes.cast("decimal(38,0)"))).collect()[0]
+        return [repr([*frame.columns, *totals])]
+
+    def gather(self, order: str, tasks: list[str], first: int) -> list[str]:
+        work = functools.partial(_tasks.gather, self.threads, order, dict(enumerate(tasks, first)))
+        made = self.spark.range(first, first + len(tasks), numPartitions=len(tasks)).mapInArrow(work, "ticket long, block binary, report string")
+        self.kept.append(made.persist(StorageLevel.DISK_ONLY))
+        return [report for _, report in sorted(made.select("ticket", "report").dropna().collect())]
+
+    def post(self, cut_order: str, cuts: list[tuple[int, str]], order: str, tasks: list[str]) -> list[str]:
+        cut = functools.partial(_tasks.cut, self.threads, cut_order, {ticket: (place, task) for place, (ticket, task) in enumerate(cuts)})
+        blocks = [made.select("ticket", "block").dropna().mapInArrow(cut, "range long, place long, number long, block binary") for made in self.kept]
+        # A range that no block reaches may still have stored rows to change.
+        empty = self.spark.range(len(tasks), numPartitions=1).selectExpr("id as range", "-1L as place", "0L as number", "cast(null as binary) as block")
+        shuffled = functools.reduce(lambda some, more: some.union(more), blocks, empty).repartitionById(len(tasks), sql.col("range").cast("int"))
+        post = functools.partial(_tasks.post, self.threads, order, tasks)
+        reports = shuffled.sortWithinPartitions("range", "place", "number").mapInArrow(post, "range long, report string")
+        return [report for _, report in sorted(reports.collect())]
+
+    def release(self) -> list[str]:
+        while self.kept:
+            self.kept.pop().unpersist()
+        return []
+
+
+def column(name: str) -> Column:
+    return sql.col("`" + name.replace("`", "``") + "`")
+
+
+def comparable(frame: DataFrame) -> list[Column]:
+    """Spark can neither sort nor hash a map or a variant."""
+    return [sql.to_json(sql.array(column(name))) if "map<" in kind or "variant" in kind else column(name) for name, kind in frame.dtypes]
+
+
+def cause(error: Exception) -> str:
+    """What a task has said, or else the message without Java's stack."""
+    own = re.search(r"rulefold\._results\.Error: (?:error: )?(.*)", str(error))
+    return own[1] if own else re.split(r"\n\s+at |\nJVM stacktrace", str(error))[0].strip()

@@ -1,0 +1,43 @@
+"""Runs a project's loads on Spark. It needs the extra `rulefold[spark]`, on the driver and on every executor."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from . import _driver
+from ._driver import Folder
+from ._results import Request
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+__all__ = ["run"]
+
+
+def run(
+    spark: "SparkSession",
+    project: Folder,
+    names: Iterable[str] | str | None = None,
+    sources: "Mapping[str, DataFrame | Folder] | None" = None,
+    *,
+    order: Mapping[str, str | Sequence[str]] | None = None,
+    parameters: Mapping[str, object] | None = None,
+    warehouse: Folder | None = None,
+    today: object = None,
+    memory: int | str | None = None,
+    rebuild: bool = False,
+    retry: bool = False,
+    force: bool = False,
+) -> list[Request]:
+    """As `rulefold.run`, with Spark's executors doing the work.
+
+    A DataFrame in `sources` takes the place of that source's files. For a load that overwrites, `order` names the
+    columns by which its last record is known. `memory` is the limit for each task.
+    """
+    from ._cluster import SparkCluster
+
+    paths = {name: it for name, it in (sources or {}).items() if isinstance(it, str | os.PathLike)}
+    frames = {name: it for name, it in (sources or {}).items() if not isinstance(it, str | os.PathLike)}
+    words = _driver.options(project, parameters, paths, warehouse=warehouse, today=today, memory=memory)
+    with SparkCluster(spark, frames, order or {}) as cluster:
+        return _driver.run(words, names, cluster, rebuild=rebuild, retry=retry, force=force)

@@ -1,0 +1,204 @@
+"""Loads through Spark, on loopback, give what one machine gives."""
+
+import dataclasses
+import re
+import runpy
+from decimal import Decimal
+
+import pytest
+from conftest import PROGRAM, ROOT, command, session
+from deltalake import DeltaTable
+
+import rulefold
+from rulefold import _driver
+from rulefold._cluster import SparkCluster
+
+FIELDS = '{ id = "integer", tag = "text", amount = "decimal(15,2)" }'
+PROJECT = f"""
+source.s = {{ path = "s*.csv", fields = {FIELDS} }}
+store.latest = {{ kind = "standard", key = ["id"], fields = {FIELDS} }}
+store.totals = {{ kind = "cube", key = ["tag", "id"], fields = {FIELDS} }}
+store.above = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
+store.running = {{ kind = "staging", fields = {{ id = "integer", amount = "decimal(15,2)" }} }}
+[transformation]
+latest = {{ source = "s", target = "latest", on_error = "stack" }}
+totals = {{ source = "s", target = "totals", on_error = "stack" }}
+above = {{ source = "latest", target = "above" }}
+running = {{ source = "s", target = "running", on_error = "stack", start = "state sum: decimal(15,2) = 0  set sum = sum + amount", group.standard.amount = "sum" }}
+"""
+STORES = ["latest", "totals", "above"]
+# Each kind of task does all its work, and then fails once.
+FLAKY = """#!/bin/sh
+[ "$2" = task ] || exec "{program}" "$@"
+input=$(mktemp -p "{folder}")
+cat >"$input"
+"{program}" "$@" <"$input" || exit
+step=$(grep -a -o -m 1 -E '"step":."(Gather|Cut|Post)' "$input" | tr -cd A-Za-z)
+if {fails}; then echo "error: a planned failure" >&2; exit 1; fi
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "a project [1]"
+    folder.mkdir()
+    (folder / "rulefold.toml").write_text(PROJECT)
+    return folder
+
+
+def write_night(project, night, count=200_000):
+    """Large enough for several tasks and several ranges, with values over two lines and a few bad ones."""
+    amounts = ("many" if line % 70_000 == 69_999 else f"{line % 997}.{night}5" for line in range(count))
+    lines = (f'{line * 7919 % 150_000 + night * 50_000},"two\nlines {line % 13}",{amount}\n' for line, amount in enumerate(amounts))
+    (project / f"s{night}.csv").write_text("id,tag,amount\n" + "".join(lines))
+
+
+def state(project, warehouse):
+    lines = [["show", name, *more] for name in STORES for more in ([], ["--changes"])] + [["errors", "latest"], ["errors", "totals"]]
+    return [command(project, *line, "--warehouse", warehouse) for line in lines]
+
+
+def told(requests):
+    own = re.compile("the executors|the driver")
+    return [dataclasses.replace(it, started=None, seconds=0, messages=[line for line in it.messages if not own.search(line)]) for it in requests]
+
+
+def assert_night_is_alike(spark, project, night):
+    write_night(project, night)
+    requests = rulefold.spark.run(spark, project, STORES) if spark else rulefold.run(project, STORES)
+    assert told(requests) == told(rulefold.run(project, STORES, warehouse="alone"))
+    assert state(project, "warehouse") == state(project, "alone")
+    assert not spark or re.search(r"read by \d+ tasks, posted by \d+ tasks", " ".join(requests[0].messages))
+
+
+def assert_no_stray_file(project):
+    log = "".join(path.read_text() for path in project.glob("warehouse/*/_delta_log/*.json"))
+    assert all(path.name in log for path in (project / "warehouse").rglob("*.parquet"))
+
+
+def replay_scenarios(spark):
+    folders = [ROOT / "fixtures/scenarios" / name for name in ["core", "warehouse"]]
+    count, calls = sum(len(list(folder.glob("*.test.toml"))) for folder in folders), []
+    with SparkCluster(spark, {}, {}) as cluster:
+        answer = cluster.answer
+        cluster.answer = lambda call: calls.append(call["call"]) or answer(call)
+        _, output = _driver.drive(["test", *map(str, folders)], cluster)
+    assert output.endswith(f"\n{count} passed, 0 failed\n") and calls.count("post") > 2 * count
+
+
+class TestTwoExecutorProcesses:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def spark():
+        import pyspark
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SPARK_HOME", pyspark.__path__[0])
+            patch.setenv("SPARK_SCALA_VERSION", "2.13")
+            with session("local-cluster[2,1,1024]", **{"spark.scheduler.minRegisteredResourcesRatio": "1"}) as spark:
+                yield spark
+
+    def test_the_scenarios_pass(self, spark):
+        replay_scenarios(spark)
+
+    def test_spark_and_one_machine_take_turns(self, spark, project):
+        for night, runner in enumerate([spark, None, spark]):
+            assert_night_is_alike(runner, project, night)
+        for warehouse in ["warehouse", "alone"]:
+            command(project, "rollback", 7, "--cascade", "--warehouse", warehouse)
+        assert state(project, "warehouse") == state(project, "alone")
+        assert DeltaTable(project / "warehouse/totals").count() == rulefold.read(project, "totals").num_rows
+        assert spark.sparkContext._jsc.sc().getExecutorIds().size() == 2
+
+
+class TestFailingTasks:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def spark(tmp_path_factory):
+        program = tmp_path_factory.mktemp("program") / "rulefold"
+        with session("local[2,3]", **{"spark.executorEnv.RULEFOLD_PROGRAM": str(program)}) as spark:
+            spark.program = program
+            yield spark
+
+    def fail(self, spark, folder, condition):
+        spark.program.write_text(FLAKY.format(program=PROGRAM, folder=folder, fails=condition))
+        spark.program.chmod(0o755)
+
+    def test_the_scenarios_pass_although_first_attempts_fail(self, spark, tmp_path):
+        # Once for each request number and step, whichever scenario comes first.
+        self.fail(spark, tmp_path, f"""mkdir "{tmp_path}/failed$step$(grep -a -o -m 1 '"request":[0-9]*' "$input" | tr -cd 0-9)" 2>/dev/null""")
+        replay_scenarios(spark)
+        assert len(list(tmp_path.glob("failed*"))) > 9
+
+    def test_a_retried_task_doubles_nothing(self, spark, project, tmp_path):
+        for night in range(2):
+            self.fail(spark, tmp_path, f'mkdir "{tmp_path}/failed{night}$step" 2>/dev/null')
+            assert_night_is_alike(spark, project, night)
+        assert len(list(tmp_path.glob("failed*"))) == 6
+        assert_no_stray_file(project)
+
+    def test_a_failed_job_posts_nothing(self, spark, project, tmp_path):
+        write_night(project, 0, 1000)
+        self.fail(spark, tmp_path, '[ "$step" = stepPost ]')
+        with pytest.raises(rulefold.Error, match="a planned failure") as raised:
+            rulefold.spark.run(spark, project, "totals")
+        assert [it.status for it in raised.value.requests] == ["failed"] and rulefold.read(project, "totals").num_rows == 0
+        assert rulefold.run(project, "totals")[0].read == 1000
+        # A task that Spark kills may still write after the driver has looked.
+        command(project, "vacuum", "--keep", 9)
+        assert_no_stray_file(project)
+
+
+class TestDataFrames:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def spark():
+        with session("local[2]") as spark:
+            yield spark
+
+    def frame(self, spark, count=100_000):
+        return spark.range(count, numPartitions=5).selectExpr("id % 70000 as ID", "'t' || id % 3 as tag", "cast(id / 100 as decimal(15,2)) as amount", "-id as `seq.no`", "map(1, id) as other")
+
+    def test_the_order_column_says_which_record_is_last(self, spark, project):
+        with pytest.raises(rulefold.Error, match="order column"):
+            rulefold.spark.run(spark, project, "latest", {"s": self.frame(spark)})
+        with pytest.raises(rulefold.Error, match="no order column `when`"):
+            rulefold.spark.run(spark, project, "latest", {"s": self.frame(spark)}, order={"s": "when"})
+        [request] = rulefold.spark.run(spark, project, "latest", {"s": self.frame(spark)}, order={"s": "seq.no"})
+        assert (request.request, request.read, request.inserted) == (1, 100_000, 70_000)
+        assert rulefold.read(project, "latest").column("amount").to_pylist() == [Decimal(number) / 100 for number in range(70_000)]
+        assert_no_stray_file(project)
+
+    def test_the_same_rows_are_summed_once_however_they_are_partitioned(self, spark, project, caplog):
+        def load(frame, **more):
+            return [it.read for it in rulefold.spark.run(spark, project, "totals", {"s": frame}, **more)]
+
+        def total():
+            return sum(rulefold.read(project, "totals").column("amount").to_pylist())
+
+        assert load(self.frame(spark, 100)) == [100] and total() == Decimal("49.50")
+        assert load(self.frame(spark, 100).repartition(2)) == [] and "already" in caplog.text
+        assert load(self.frame(spark, 100), force=True) == [100] and total() == Decimal("99.00")
+        assert load(self.frame(spark, 0)) == [0]
+        assert load(self.frame(spark, 3)) == [3] and total() == Decimal("99.03")
+        command(project, "rollback", 4)
+        assert load(self.frame(spark, 3)) == [3] and total() == Decimal("99.03")
+        with pytest.raises(rulefold.Error, match="lose history.*DataFrame"):
+            rulefold.run(project, "totals", rebuild=True)
+
+    def test_a_bad_row_is_stacked_and_holds_its_key_back(self, spark, project):
+        frame = spark.createDataFrame([(1, "a", "3", 3), (1, "a", "x", 2), (1, "a", "1", 1), (2, None, "2", 4)], "id int, tag string, amount string, n int")
+        rulefold.spark.run(spark, project, "latest", {"s": frame}, order={"s": "n"})
+        assert command(project, "show", "latest") == "id,tag,amount\n1,a,1.00\n2,,2.00\n"
+        assert [line.rsplit(",", 1)[1] for line in command(project, "errors", "latest").splitlines()] == ["amount", "x", "3"]
+
+    def test_what_cannot_be_spread_runs_on_the_driver_and_says_so(self, spark, project, caplog):
+        [request] = rulefold.spark.run(spark, project, "running", {"s": self.frame(spark, 4)}, order={"s": "seq.no"})
+        assert "on the driver alone, because its rules keep `state`" in request.messages[0] and "on the driver" in caplog.text
+        assert command(project, "show", "running") == "id,amount\n3,0.03\n2,0.05\n1,0.06\n0,0.06\n"
+
+    def test_the_manuals_examples_run(self, spark, shop, monkeypatch):
+        monkeypatch.chdir(shop.parent)
+        blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+        (shop.parent / "examples.py").write_text("\n".join(blocks))
+        assert runpy.run_path("examples.py")["request"].status == "posted"
