@@ -197,6 +197,7 @@ impl Builder {
             folder: folder.join(stores),
             disk: self.settings.disk.clone().unwrap_or_else(|| Arc::new(RealDisk)),
             budget: Budget::new(memory),
+            emptied: None,
         };
         Ok(Project {
             recipe: Recipe::new(folder, warehouse.folder.clone(), texts, self.parameters, &self.settings),

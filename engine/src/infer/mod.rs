@@ -70,10 +70,9 @@ fn survey(project: &Project, store: &str, width: usize) -> Result<(Vec<Survey>, 
     project.show(&Show { name: &format!("{store}_file"), ..Show::default() })?.for_each(&mut |rows| {
         for (place, (survey, cells)) in surveys.iter_mut().zip(&rows.columns).enumerate() {
             cells.iter().for_each(|&cell| survey.add(&printed(Type::Text, cell, &rows.heap)));
-            hashes
-                .get_mut(place)
-                .into_iter()
-                .for_each(|it| it.extend(cells.iter().map(|cell| xxhash_rust::xxh3::xxh3_64(rows.heap.bytes(cell)))));
+            hashes.get_mut(place).into_iter().for_each(|it| {
+                it.extend(cells.iter().map(|cell| twox_hash::XxHash3_64::oneshot(rows.heap.bytes(cell))))
+            });
         }
         true
     })?;

@@ -53,7 +53,7 @@ impl Session<'_> {
         }
         match self.obstacle(index, &source, &untaken, table) {
             Some(reason) => self.recompute(index, table, &reason),
-            None => self.take_changes(index, store, &source, &untaken, table).map(Some),
+            None => self.take_changes(index, store, &source, &untaken, table),
         }
     }
 
@@ -115,7 +115,7 @@ impl Session<'_> {
         source: &Table,
         untaken: &[Posted],
         table: &Table,
-    ) -> Result<Work> {
+    ) -> Result<Option<Work>> {
         let (load, schema) = (self.transformation(index), self.schema(store));
         source.check_readable_as(&schema)?;
         let is_appended = schema.kind == Kind::Staging && !untaken.iter().any(|posted| posted.reorders);
@@ -123,6 +123,11 @@ impl Session<'_> {
         let changes = if is_appended { changes } else { net(changes, &schema) };
         let (come, gone): (Vec<usize>, Vec<usize>) =
             (0..changes.rows).partition(|&row| Change::adds(changes.columns[schema.fields.len()][row]));
+        let may_delete =
+            |writer: usize| self.transformation(writer).record_mode.is_some() && self.feed(writer, table).is_some();
+        if !gone.is_empty() && self.writers(load.target).into_iter().any(may_delete) {
+            return self.recompute(index, table, "record modes may have deleted results that are to be taken back");
+        }
         // Appended rows come last in a rebuild too, so they may simply overwrite, unless another load has a say.
         let may_overwrite = is_appended && table.state.facts.feeds.len() == 1;
         let needs_whole_rows = load.fails_on_duplicates || (self.schema(load.target).is_ordered() && !may_overwrite);
@@ -132,7 +137,7 @@ impl Session<'_> {
             rows.extend(&changes, chosen.into_iter());
             work.parts.push(Part { supply: Supply::Rows(rows), count, ..self.whole_store(index, source.clone())? });
         }
-        Ok(work)
+        Ok(Some(work))
     }
 
     /// Runs every load from a store that has fed the target again, and replaces the target by their results.

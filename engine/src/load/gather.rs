@@ -1,6 +1,6 @@
 //! Takes one input through a transformation's rules, on all threads, and gathers its runs, counts and rejections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -54,6 +54,8 @@ pub(super) struct Gathered {
     /// The first ones, in source order.
     pub rejections: Vec<Rejected>,
     pub abort: Option<(Place, String)>,
+    /// The held keys that records have had.
+    pub met: BTreeSet<String>,
     /// How many records each file has.
     pub records: BTreeMap<usize, u64>,
     counts: BTreeMap<usize, u64>,
@@ -78,6 +80,8 @@ pub(super) struct Terms {
     /// How many rejections the request can bear.
     pub tolerated: u64,
     pub has_stack: bool,
+    /// Whether lookups find the target empty, as they would in a new warehouse.
+    pub starts_empty: bool,
 }
 
 pub(super) struct Gathering<'a> {
@@ -122,8 +126,11 @@ impl<'a> Gathering<'a> {
         now: i64,
         request: u64,
     ) -> Result<Gathering<'a>> {
-        let (model, Terms { load, contribution, tolerated, has_stack }) = (&project.definition.model, terms);
+        let (model, Terms { load, contribution, tolerated, has_stack, starts_empty }) =
+            (&project.definition.model, terms);
         let (load, plan) = (&model.transformations[load], &project.definition.plans[load]);
+        let emptied = starts_empty.then(|| model.stores[load.target].name.key());
+        let warehouse = &Warehouse { emptied, ..warehouse.clone() };
         let names = || model.describe(load.source).1.keys().cloned().collect();
         let stack = has_stack
             .then(|| project.context(&plan.semantic_key.program, warehouse, now, None).map(|it| (names(), it)));
@@ -211,6 +218,7 @@ impl Worker for Gatherer<'_> {
         let mut read_keys =
             || self.keys.as_mut().map_or(Vec::new(), |it| semantic_keys(it, &gathering.plan.semantic_key, package));
         let mut keys = if self.held.is_empty() { Vec::new() } else { read_keys() };
+        self.found.met.extend(keys.iter().flatten().filter(|&key| self.held.contains_key(key)).cloned());
         let check = &|records: std::ops::Range<usize>, bad: &mut Vec<(u32, String)>| {
             package.check(records.clone(), bad);
             hold_back(self.held, &keys, (piece, before), records, bad);
@@ -295,6 +303,7 @@ impl Gathered {
 
     fn add(&mut self, other: Gathered) {
         self.scope_values.extend(other.scope_values);
+        self.met.extend(other.met);
         self.overwrites.add(&other.overwrites);
         self.spent.add(other.spent);
         self.read += other.read;

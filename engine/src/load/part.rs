@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use rulefold_rules::machine::Pipeline;
-use rulefold_rules::model::{Dataset, Files, Mode, OnError, Source};
+use rulefold_rules::model::{Dataset, Files, Kind, Mode, OnError, Source};
 
 use super::Session;
 use super::cluster::Spread;
@@ -63,7 +63,17 @@ impl Session<'_> {
         let adds_to_stack =
             matches!(part.supply, Supply::Files(_) | Supply::Query { .. }) && load.mode != Mode::Snapshot;
         let stack = if adds_to_stack { Stacked::read_all(table, feed)? } else { Vec::new() };
-        let terms = Terms { load: part.load, contribution, tolerated, has_stack: tolerated > 0 || !stack.is_empty() };
+        let terms = Terms {
+            load: part.load,
+            contribution,
+            tolerated,
+            has_stack: tolerated > 0 || !stack.is_empty(),
+            starts_empty: work.is_rebuild && place == 0,
+        };
+        if work.is_rebuild && place > 0 && plan.program.lookups.iter().any(|lookup| lookup.store == load.target) {
+            let (name, store) = (&load.name, &table.name);
+            record.messages.push(format!("warning: `{name}` has looked up `{store}` as it was before the rebuild"));
+        }
         let reader = match &results.spread {
             Some(spread) => Reader::Cluster(spread, terms),
             None => Reader::Here(
@@ -153,6 +163,21 @@ impl Session<'_> {
         }
     }
 
+    fn stacked_keys(&self, load: usize, input: &StackInput) -> Result<Vec<Option<String>>> {
+        let (query, mut keys) = (&self.project.definition.plans[load].semantic_key, Vec::new());
+        if !input.pieces.is_empty() {
+            let context = self.project.context(&query.program, &self.writer.warehouse, self.now, None)?;
+            let (mut pipeline, mut open) = (Pipeline::new(&query.program, &context, usize::MAX), input.opener());
+            for piece in 0..input.pieces.len() {
+                open(piece, &mut |package| {
+                    keys.extend(semantic_keys(&mut pipeline, query, package));
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(keys)
+    }
+
     fn read_source(
         &self,
         part: &Part,
@@ -171,30 +196,16 @@ impl Session<'_> {
         let opened =
             Opened::new(source, if let Reader::Here(_) = reader { files } else { &[] }, &Wanted::of_source(source))?;
         let (cells, names): (_, Vec<String>) = (&opened.cells, source.fields.keys().cloned().collect());
-        // A file that is loaded again in its place brings its bad records again, or their repair.
-        let reloaded: HashSet<&str> = files.iter().filter(|_| is_whole).map(|file| file.name.as_str()).collect();
-        stack.retain(|stacked| {
-            self.model.stores[load.target].accumulates() || !reloaded.contains(stacked.file.as_str())
-        });
-        let (keys, schema) = (&project.definition.plans[part.load].semantic_key, self.schema(load.target));
-        let keeps_order =
-            load.record_mode.is_some() || (schema.is_ordered() && schema.kind != rulefold_rules::model::Kind::Staging);
-        let mut held = Held::new();
-        if keeps_order && !stack.is_empty() {
-            let context = &project.context(&keys.program, &self.writer.warehouse, self.now, None)?;
-            let (input, mut pipeline) =
-                (StackInput::new(&stack, cells, &names), Pipeline::new(&keys.program, context, usize::MAX));
-            for (piece, records) in input.pieces.iter().enumerate() {
-                input.opener()(piece, &mut |package| {
-                    semantic_keys(&mut pipeline, keys, package)
-                        .into_iter()
-                        .zip(*records)
-                        .for_each(|(key, it)| _ = hold(&mut held, key, None, it));
-                    Ok(())
-                })?;
-            }
+        // A file that is loaded again in its place may bring its bad records again, or their repair.
+        let may_renew = is_whole && !self.model.stores[load.target].accumulates();
+        let reloaded: HashSet<&str> = files.iter().filter(|_| may_renew).map(|file| file.name.as_str()).collect();
+        let is_reloaded = |stacked: &Stacked| reloaded.contains(stacked.file.as_str());
+        let schema = self.schema(load.target);
+        let keeps_order = load.record_mode.is_some() || (schema.is_ordered() && schema.kind != Kind::Staging);
+        let (mut held, keys) = (Held::new(), self.stacked_keys(part.load, &StackInput::new(&stack, cells, &names))?);
+        for (stacked, key) in stack.iter().zip(&keys).filter(|(it, _)| keeps_order || is_reloaded(it)) {
+            hold(&mut held, key.clone(), is_reloaded(stacked).then_some(NEVER), stacked);
         }
-
         // Records that follow a rejected one must wait behind it, and only a second pass knows which those are.
         loop {
             let Read { gathered, chunks, warnings, .. } = match (reader, &part.supply) {
@@ -217,7 +228,12 @@ impl Session<'_> {
                     let earlier = feed.and_then(|it| it.files.get(&file.name));
                     (file.name.clone(), taken(file, Fingerprint::of_chunks(file, chunks), records, earlier, began))
                 });
-                let loaded = loaded.collect();
+                let (loaded, mut keys) = (loaded.collect(), keys.into_iter());
+                // A record stays unless the file has a newer one of its key, or its key cannot be told.
+                stack.retain(|stacked| {
+                    let key = keys.next().flatten().filter(|_| !stacked.is_malformed);
+                    !is_reloaded(stacked) || key.is_some_and(|key| !gathered.met.contains(&key))
+                });
                 if source.database.as_ref().is_some_and(|database| database.overlap.is_some()) {
                     // An overlap brings the same bad rows again.
                     let again: HashSet<_> =
@@ -229,6 +245,9 @@ impl Session<'_> {
         }
     }
 }
+
+/// Nothing waits after this place, but the key is watched for.
+const NEVER: Place = (usize::MAX, 0);
 
 /// Makes later records of this key wait. False if they did already.
 fn hold(held: &mut Held, key: Option<String>, after: Option<Place>, stacked: &Stacked) -> bool {

@@ -235,7 +235,8 @@ impl<'a> Totals<'a> {
             Home::Whole(column) => table.cell(entry, column),
             Home::Half(column, half) => {
                 let halves: [i64; 2] = bytemuck::cast(table.cell(entry, column));
-                Cell::new(i128::from(halves[half]) + excess.get(&(entry, measure)).unwrap_or(&0))
+                let more = if excess.is_empty() { None } else { excess.get(&(entry, measure)) };
+                Cell::new(i128::from(halves[half]) + more.unwrap_or(&0))
             }
         };
         for (field, cells) in rows.columns.iter_mut().enumerate() {

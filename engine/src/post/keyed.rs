@@ -48,7 +48,10 @@ impl Posting<'_> {
             let (is_text, (least, most)) = (field.ty.is_text(), field.ty.bounds());
             let is_overwritten = field.aggregation == Some(Aggregation::Overwrite);
             let blank = if field.aggregation == Some(Aggregation::Sum) { Cell::ZERO } else { Cell::NULL };
-            let cells: Vec<Cell> = if is_all_new && field.aggregation.is_some() {
+            let cells: Vec<Cell> = if is_all_new && field.aggregation.is_none() {
+                // The key is still needed to name a sum that is too large.
+                new.columns[place].iter().map(|&cell| if cell == Cell::UNSET { blank } else { cell }).collect()
+            } else if is_all_new {
                 std::mem::take(&mut new.columns[place])
                     .into_iter()
                     .map(|cell| if cell.is_null() { blank } else { cell })

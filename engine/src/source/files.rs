@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use rayon::prelude::*;
 use rulefold_rules::model::Format;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
@@ -168,31 +169,21 @@ impl Finder {
 
     /// Listed here and not by the glob, which takes several times as long over the thousands of files of some years.
     fn matching(&self, folder: &Path, names: &glob::Pattern) -> Result<Vec<SourceFile>> {
-        let (mut files, prefix) = (Vec::new(), self.name(&folder.join("*")));
-        for entry in folder
-            .is_dir()
-            .then(|| folder.read_dir())
-            .transpose()
-            .map_err(Error::on("list", folder))?
-            .into_iter()
-            .flatten()
-        {
-            let entry = entry.map_err(Error::on("list", folder))?;
+        let listed = folder.is_dir().then(|| folder.read_dir()?.collect::<std::io::Result<Vec<_>>>());
+        let (entries, prefix) = (listed.transpose().map_err(Error::on("list", folder))?, self.name(&folder.join("*")));
+        let files = entries.unwrap_or_default().into_par_iter().with_min_len(256).filter_map(|entry| {
             let (own_name, path) = (entry.file_name(), entry.path());
             let own_name = own_name.to_string_lossy();
             // Office keeps a lock file beside each file that it has open.
-            if names.matches_with(&own_name, OPTIONS) && !own_name.starts_with("~$") {
-                match entry.metadata() {
-                    Ok(metadata) if metadata.is_file() => {
-                        let name = [&prefix[..prefix.len() - 1], &own_name].concat();
-                        files.push(SourceFile { name, path, stamp: Stamp::of(&metadata), supplier: Supplier::Disk });
-                    }
-                    _ if path.is_dir() => {}
-                    _ => files.push(self.file(path)?),
+            match (names.matches_with(&own_name, OPTIONS) && !own_name.starts_with("~$")).then(|| entry.metadata())? {
+                Ok(metadata) if metadata.is_file() => {
+                    let name = [&prefix[..prefix.len() - 1], &own_name].concat();
+                    Some(Ok(SourceFile { name, path, stamp: Stamp::of(&metadata), supplier: Supplier::Disk }))
                 }
+                _ => (!path.is_dir()).then(|| self.file(path)),
             }
-        }
-        Ok(files)
+        });
+        files.collect()
     }
 
     pub fn file(&self, path: PathBuf) -> Result<SourceFile> {

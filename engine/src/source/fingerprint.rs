@@ -17,7 +17,7 @@ impl Fingerprint {
     pub const CHUNK: u64 = 1 << 20;
 
     pub fn of_chunk(bytes: &[u8]) -> u128 {
-        xxhash_rust::xxh3::xxh3_128(bytes)
+        twox_hash::XxHash3_128::oneshot(bytes)
     }
 
     /// The hashes of the chunks that start in these bytes.

@@ -33,6 +33,8 @@ pub(crate) struct Warehouse {
     pub disk: Arc<dyn Disk>,
     /// For all that this process does with it.
     pub budget: Budget,
+    /// A store, in lower case, that reads as it did before its first request.
+    pub emptied: Option<String>,
 }
 
 /// The right to change a warehouse. Whatever an earlier writer left half done is finished by the time it exists.
@@ -56,7 +58,8 @@ impl Warehouse {
         self.exists()?;
         let (folders, key) = (self.disk.list_if_there(&self.folder)?, name.to_lowercase());
         let folder = folders.iter().filter(|folder| folder.to_lowercase() == key).min_by_key(|folder| *folder != name);
-        Table::open(self.disk.clone(), self.folder.join(folder.map_or(name, String::as_str)), name)
+        let table = Table::open(self.disk.clone(), self.folder.join(folder.map_or(name, String::as_str)), name)?;
+        if self.emptied == Some(key) { table.at(0) } else { Ok(table) }
     }
 
     /// Every store that has been written to, whether or not the project still defines it.

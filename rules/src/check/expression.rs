@@ -60,7 +60,7 @@ impl Checker<'_> {
             Form::Compare(left, comparison, right) => self.written_comparison(left, *comparison, right, span),
             Form::IsNull(operand) => {
                 let operand = self.null_tested(|checker| checker.formula(operand));
-                self.is_null(operand, false)
+                self.is_null(operand, true)
             }
             Form::In(subject, list) => self.membership(subject, list, span),
             Form::Between(operands) => self.between(operands, span),

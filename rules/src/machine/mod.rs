@@ -212,10 +212,11 @@ impl<'a> Machine<'a> {
         let register = self.temporary();
         let (mut out, mut is_done, mut failures) = (std::mem::take(&mut self.registers[register]), true, Vec::new());
         let lanes = operands.each_ref().map(|operand| lane(&self.registers, operand));
+        let (cells, heap) = (&mut out[..], &self.heap);
         for &row in rows {
-            let answer = quick(std::array::from_fn(|place| lanes[place].at(row)), &self.heap);
+            let answer = quick(std::array::from_fn(|place| lanes[place].at(row)), heap);
             is_done &= answer.is_some();
-            out[row as usize] = answer.unwrap_or(Cell::UNSET);
+            cells[row as usize] = answer.unwrap_or(Cell::UNSET);
         }
         for &row in rows.iter().take_while(|_| !is_done) {
             if out[row as usize] == Cell::UNSET {

@@ -50,5 +50,5 @@ const TYPES_KEY: &str = "rulefold.types";
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) fn checksum(bytes: &[u8]) -> String {
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(bytes))
 }

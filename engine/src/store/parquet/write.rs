@@ -40,11 +40,15 @@ pub(in crate::store) fn write(
         .set_write_batch_size(STEP)
         .set_key_value_metadata(Some(vec![KeyValue::new(TYPES_KEY.into(), types.clone())]));
     let (mut arrow_fields, mut is_coded) = (Vec::new(), Vec::new());
-    for (&(name, ty), cells) in columns.iter().zip(&rows.columns) {
+    for (column, (&(name, ty), cells)) in columns.iter().zip(&rows.columns).enumerate() {
         let codes = ty.is_text() && step(rows) == STEP && is_repetitive(&cells[range.clone()], &rows.heap);
         let empty = if codes { to_dictionary(&[], &rows.heap)? } else { to_array(&[], &rows.heap, ty)? };
         arrow_fields.push(Field::new(name, empty.data_type().clone(), true));
         is_coded.push(codes);
+        // Comparing texts is dear, and their extremes rarely rule out a file unless it is sorted by them.
+        if ty.is_text() && schema.key.first() != Some(&column) {
+            properties = properties.set_column_statistics_enabled(name.into(), EnabledStatistics::None);
+        }
         properties = match ty {
             _ if ty.is_text() => properties.set_column_dictionary_enabled(name.into(), codes),
             Type::Float | Type::Boolean | Type::Decimal(19.., _) => properties,
