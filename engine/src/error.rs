@@ -16,6 +16,8 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     diagnostics: Vec<Diagnostic>,
+    /// Whether a file system has failed, so that another attempt might not.
+    pub(crate) may_pass: bool,
 }
 
 /// The kinds of [`Error`].
@@ -88,7 +90,7 @@ impl Error {
 
     #[doc(hidden)]
     pub fn failed(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Failed, message: message.into(), diagnostics: Vec::new() }
+        Error { kind: ErrorKind::Failed, message: message.into(), diagnostics: Vec::new(), may_pass: false }
     }
 
     #[doc(hidden)]
@@ -104,13 +106,17 @@ impl Error {
 
     pub(crate) fn definition(diagnostics: Vec<Diagnostic>) -> Error {
         let rendered: Vec<&str> = diagnostics.iter().map(|diagnostic| diagnostic.rendered.as_str()).collect();
-        Error { kind: ErrorKind::Definition, message: rendered.join("\n\n"), diagnostics }
+        Error { kind: ErrorKind::Definition, message: rendered.join("\n\n"), diagnostics, may_pass: false }
     }
 
     /// For `map_err`: what could not be done to which file.
     #[doc(hidden)]
     pub fn on<'a, E: fmt::Display>(doing: &'a str, path: &'a Path) -> impl Fn(E) -> Error + 'a {
-        move |cause| Error::failed(format!("cannot {doing} {}: {cause}", path.display()))
+        move |cause| Error::passing(format!("cannot {doing} {}: {cause}", path.display()))
+    }
+
+    pub(crate) fn passing(message: String) -> Error {
+        Error { may_pass: true, ..Error::failed(message) }
     }
 
     pub(crate) fn unless_cancelled(cancelled: &AtomicBool) -> Result<()> {

@@ -2,10 +2,14 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
+from py4j.protocol import Py4JJavaError
 from pyspark import StorageLevel
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
@@ -15,6 +19,8 @@ from ._results import Error
 
 #: A task reads a DataFrame's part whole.
 PART_ROWS = 1 << 20
+REBASING = ["spark.sql.parquet.datetimeRebaseModeInWrite", "spark.sql.parquet.int96RebaseModeInWrite"]
+UTC = ["UTC", "Etc/UTC", "GMT", "Z", "+00:00"]
 
 
 class SparkCluster:
@@ -22,6 +28,7 @@ class SparkCluster:
         self.spark, self.threads = spark, int(spark.sparkContext.getConf().get("spark.task.cpus") or 1)
         self.frames = {name.lower(): frame for name, frame in frames.items()}
         self.order = {name.lower(): [columns] if isinstance(columns, str) else list(columns) for name, columns in order.items() if columns}
+        self.tag = f"rulefold-{uuid.uuid4().hex}"
         #: The blocks that gathering tasks have made.
         self.kept: list[DataFrame] = []
         for name, frame in self.frames.items():
@@ -36,31 +43,51 @@ class SparkCluster:
         self.words = [f"--slots={slots}", *(f"--frame={name}" for name in self.frames), *(f"--ordered={name}" for name in self.order)]
 
     def __enter__(self) -> Self:
+        self.spark.sparkContext.addJobTag(self.tag)
         return self
 
     def __exit__(self, *_: object) -> None:
+        # After an interrupt, a job may still be running.
+        self.spark.sparkContext.cancelJobsWithTag(self.tag)
+        self.spark.sparkContext.removeJobTag(self.tag)
         self.release()
 
     def answer(self, call: dict[str, Any]) -> dict[str, Any]:
         methods: dict[str, Callable[..., list[str]]] = {"stage": self.stage, "gather": self.gather, "post": self.post, "release": self.release}
         try:
             return {"reports": methods[call.pop("call")](**call)}
-        except Exception as error:
+        except (PySparkException, Py4JJavaError) as error:
             logger.debug("a Spark job has failed", exc_info=True)
             return {"error": f"the Spark job has failed: {cause(error)}"}
 
-    def stage(self, source: str, folder: str) -> list[str]:
-        frame = self.frames[source]
+    def stage(self, source: str, columns: list[str], folder: str) -> list[str]:
+        frame, zone = self.frames[source], self.spark.conf.get("spark.sql.session.timeZone")
+        # Only what the source reads tells one DataFrame from another, and so not the time of a retry in a further column.
+        read = sorted((name for name in frame.columns if name.strip().lower() in columns), key=lambda name: name.strip().lower())
+        for name in (name for name, kind in frame.dtypes if name in read and kind == "timestamp" and zone not in UTC):
+            logger.warning("`%s` of `%s` is read in UTC, not in Spark's time zone %s; cast it to timestamp_ntz to keep its local time", name, source, zone)
         if source in self.order:
             # The other columns break ties, so that the result does not depend on how the frame was partitioned.
-            frame = frame.orderBy(*map(column, self.order[source]), *comparable(frame))
-        frame.write.option("maxRecordsPerFile", PART_ROWS).parquet(f"file://{folder}")
+            frame = frame.orderBy(*map(column, self.order[source]), *texts(read))
+        with self.modern_calendar():
+            frame.write.option("maxRecordsPerFile", PART_ROWS).parquet(f"file://{folder}")
         # What was written counts, because the frame may give other rows the next time.
         written = self.spark.read.schema(frame.schema).parquet("file://" + re.sub(r"[][{}*?\\]", r"\\\g<0>", folder))
         # A hash passes over NULL, so it must be told where those are.
-        hashes = sql.xxhash64(*comparable(written), *(it.isNull() for it in comparable(written)))
-        totals = written.agg(sql.count("*"), sql.sum(hashes.cast("decimal(38,0)"))).collect()[0]
-        return [repr([*frame.columns, *totals])]
+        hashes = sql.xxhash64(sql.lit(0), *texts(read), *(column(name).isNull() for name in read))
+        return [str(total) for total in written.agg(sql.count("*"), sql.sum(hashes.cast("decimal(38,0)"))).collect()[0]]
+
+    @contextmanager
+    def modern_calendar(self) -> Iterator[None]:
+        """A session may be set to write days before 1582 in the Julian calendar, which would move them."""
+        before = {name: self.spark.conf.get(name) for name in REBASING}
+        try:
+            for name in REBASING:
+                self.spark.conf.set(name, "CORRECTED")
+            yield
+        finally:
+            for name, mode in before.items():
+                self.spark.conf.set(name, str(mode))
 
     def gather(self, order: str, tasks: list[str], first: int) -> list[str]:
         work = functools.partial(_tasks.gather, self.threads, order, dict(enumerate(tasks, first)))
@@ -88,9 +115,9 @@ def column(name: str) -> Column:
     return sql.col("`" + name.replace("`", "``") + "`")
 
 
-def comparable(frame: DataFrame) -> list[Column]:
-    """Spark can neither sort nor hash a map or a variant."""
-    return [sql.to_json(sql.array(column(name))) if "map<" in kind or "variant" in kind else column(name) for name, kind in frame.dtypes]
+def texts(names: list[str]) -> list[Column]:
+    """Any type can be sorted and hashed so, and 10 is the same whether it has 32 bits or 64."""
+    return [column(name).cast("string") for name in names]
 
 
 def cause(error: Exception) -> str:

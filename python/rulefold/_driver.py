@@ -5,8 +5,9 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
+from numbers import Real
 from typing import Any, Protocol
 
 from ._program import bridge
@@ -24,11 +25,14 @@ class Cluster(Protocol):
 
 
 def spelled(name: str, value: object) -> str:
-    if value is None:
-        raise Error(f"`{name}` is None; leave it out, or give it a value")
     if isinstance(value, Decimal):
         return format(value, "f")
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str | Real | date):
+        return str(value.date() if name == "today" and isinstance(value, datetime) else value)
+    advice = "; `rulefold.spark.run` takes Spark's DataFrames" if type(value).__name__ == "DataFrame" else ""
+    raise Error(f"`{name}` must be a text, a path, a number or a date, not {type(value).__name__}{advice}")
 
 
 def options(project: Folder, parameters: Mapping[str, object] | None, sources: Mapping[str, Folder] | None, **others: object) -> list[str]:
@@ -42,6 +46,8 @@ def run(words: list[str], names: Iterable[str] | str | None, cluster: Cluster | 
     chosen = [names] if isinstance(names, str) else list(names or [])
     if names is not None and not chosen:
         raise Error("`names` is empty; leave it out to run everything")
+    if flags.get("dry_run"):
+        logger.warning("dry run: nothing is written, although requests say `posted`")
     return drive(["run", *words, *(f"--{flag.replace('_', '-')}" for flag, is_set in flags.items() if is_set), "--", *chosen], cluster)[0]
 
 

@@ -44,7 +44,7 @@ def test_run_gives_the_requests_that_the_command_lists(shop):
 
 
 def test_parameters_go_in_and_typed_rows_come_out(project):
-    assert [it.inserted for it in rulefold.run(project, names=["t"], parameters=PARAMETERS)] == [2]
+    assert [it.inserted for it in rulefold.run(project, names=["t"], parameters=PARAMETERS, today=datetime.now(UTC))] == [2]
     same = {"day": date(2024, 3, 14), "label": "--a 'b' = c"}
     assert rulefold.read(project, "t").to_pylist() == [{"id": 1, "amount": None, **same}, {"id": 2, "amount": Decimal("0.00000105"), **same}]
     assert rulefold.read(project, "s", where="id = 2").column("amount").to_pylist() == [Decimal("10.50")]
@@ -68,7 +68,7 @@ def test_a_failed_request_raises_with_those_that_were_posted(project):
 
 @pytest.mark.parametrize(
     ("arguments", "word"),
-    [({"names": "--rebuild"}, "no transformation"), ({"names": []}, "empty"), ({"parameters": {"rate": None}}, "None"), ({"memory": "lots"}, "512MB"), ({}, "rate")],
+    [({"names": "--rebuild"}, "no transformation"), ({"names": []}, "empty"), ({"parameters": {"rate": None}}, "None"), ({"sources": {"s": ["a"]}}, "not list"), ({"memory": "lots"}, "512MB"), ({}, "rate")],
 )
 def test_a_wrong_call_is_named(project, arguments, word):
     with pytest.raises(rulefold.Error, match=word):

@@ -177,7 +177,8 @@ class TestDataFrames:
             return sum(rulefold.read(project, "totals").column("amount").to_pylist())
 
         assert load(self.frame(spark, 100)) == [100] and total() == Decimal("49.50")
-        assert load(self.frame(spark, 100).repartition(2)) == [] and "already" in caplog.text
+        again = self.frame(spark, 100).repartition(2).selectExpr("amount", "now() as at", "cast(id as int) as id", "tag")
+        assert load(again) == [] and "already" in caplog.text
         assert load(self.frame(spark, 100), force=True) == [100] and total() == Decimal("99.00")
         assert load(self.frame(spark, 0)) == [0]
         assert load(self.frame(spark, 3)) == [3] and total() == Decimal("99.03")
@@ -185,6 +186,27 @@ class TestDataFrames:
         assert load(self.frame(spark, 3)) == [3] and total() == Decimal("99.03")
         with pytest.raises(rulefold.Error, match="lose history.*DataFrame"):
             rulefold.run(project, "totals", rebuild=True)
+
+    def test_a_staging_store_needs_an_order_only_for_a_load_that_does(self, spark, project):
+        staged = PROJECT.split("[transformation]")[0] + '[transformation]\nstage = { source = "s", target = "running" }\n'
+        (project / "rulefold.toml").write_text(staged)
+        assert rulefold.spark.run(spark, project, sources={"s": self.frame(spark, 9)})[0].inserted == 9
+        (project / "rulefold.toml").write_text(staged + 'latest = { source = "running", target = "latest" }')
+        with pytest.raises(rulefold.Error, match="stages it.*order column"):
+            rulefold.spark.run(spark, project, sources={"s": self.frame(spark, 9)})
+
+    def test_old_days_stay_and_a_time_zone_is_named(self, spark, project, caplog):
+        settings = {"spark.sql.parquet.datetimeRebaseModeInWrite": "LEGACY", "spark.sql.session.timeZone": "Europe/Berlin"}
+        for name, value in settings.items():
+            spark.conf.set(name, value)
+        frame = spark.sql("select 1 as id, date'1500-01-01' as tag, 1 as amount")
+        rulefold.spark.run(spark, project, "totals", {"s": frame})
+        assert not caplog.text
+        rulefold.spark.run(spark, project, "totals", {"s": frame.selectExpr("id", "timestamp'2024-01-01 00:30:00' as tag", "amount")})
+        assert rulefold.read(project, "totals")["tag"].to_pylist() == ["1500-01-01", "2023-12-31 23:30:00"] and "Europe/Berlin" in caplog.text
+        assert {name: spark.conf.get(name) for name in settings} == settings
+        for name in settings:
+            spark.conf.unset(name)
 
     def test_a_bad_row_is_stacked_and_holds_its_key_back(self, spark, project):
         frame = spark.createDataFrame([(1, "a", "3", 3), (1, "a", "x", 2), (1, "a", "1", 1), (2, None, "2", 4)], "id int, tag string, amount string, n int")

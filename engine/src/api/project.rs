@@ -212,7 +212,7 @@ impl Project {
     /// A source's files, in the order in which they are read.
     pub(crate) fn files(&self, source: &Source) -> Result<Vec<SourceFile>> {
         if let Some((frame, cluster)) = self.frame(source).zip(self.settings.cluster.as_deref()) {
-            return Ok(vec![frame.file(&source.name.key(), cluster, &self.warehouse.folder.join(FRAMES))?]);
+            return Ok(vec![frame.file(source, cluster, &self.warehouse.folder.join(FRAMES))?]);
         }
         let mut files = self.pattern(source)?.map(|pattern| self.finder.find(pattern)).transpose()?.unwrap_or_default();
         if let Some(SourceOverride::Given { files: given, .. }) = self.source_override(source) {

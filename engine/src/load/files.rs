@@ -139,6 +139,13 @@ impl Session<'_> {
                         "{file} has changed since it was loaded, and `{store}` would count its records twice. {WAYS_ON}"
                     )));
                 }
+                Standing::New
+                    if file.is_frame() && store.accumulates() && feed.is_some_and(|it| it.stack.is_some()) =>
+                {
+                    let name = &store.name;
+                    self.warn(format!("this DataFrame is added to what `{name}` holds; if it repairs an earlier one, that one's good rows now count twice, so roll both back"));
+                    chosen.push(file);
+                }
                 Standing::Changed | Standing::New => chosen.push(file),
                 // Another DataFrame may have overwritten its rows since.
                 Standing::Taken if file.is_frame() && (self.force || !store.accumulates()) => chosen.push(file),

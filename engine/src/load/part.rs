@@ -187,7 +187,7 @@ impl Session<'_> {
         reader: &Reader,
         terms: Terms,
     ) -> Result<FromSource> {
-        let (project, load, began) = (self.project, self.transformation(part.load), crate::now_micros());
+        let (load, began) = (self.transformation(part.load), crate::now_micros());
         let (files, is_whole) = match &part.supply {
             Supply::Files(files) => (&files[..], true),
             Supply::Query { copy, is_whole } => (std::slice::from_ref(copy), *is_whole),

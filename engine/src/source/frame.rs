@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
+use rulefold_rules::model::Source;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use super::text::Wanted;
 use super::{Finder, ParquetFile, SourceFile, Supplier};
 use crate::error::{Error, Result};
 use crate::load::{Call, Cluster};
@@ -35,7 +37,7 @@ impl Frame {
     }
 
     /// The first call has it written to a folder inside this one.
-    pub(crate) fn file(&self, source: &str, cluster: &dyn Cluster, inside: &Path) -> Result<SourceFile> {
+    pub(crate) fn file(&self, source: &Source, cluster: &dyn Cluster, inside: &Path) -> Result<SourceFile> {
         self.staged
             .get_or_init(|| stage(source, cluster, inside))
             .as_ref()
@@ -44,12 +46,16 @@ impl Frame {
     }
 }
 
-fn stage(source: &str, cluster: &dyn Cluster, inside: &Path) -> Result<(SourceFile, TempDir)> {
+fn stage(source: &Source, cluster: &dyn Cluster, inside: &Path) -> Result<(SourceFile, TempDir)> {
     let made =
         std::fs::create_dir_all(inside).and_then(|()| tempfile::Builder::new().prefix("frame").tempdir_in(inside));
     let scratch = made.map_err(Error::on("create", inside))?;
     let folder = scratch.path().join("rows");
-    let digest = crate::digest(cluster.call(Call::Stage { source, folder: &folder })?.concat().as_bytes());
+    let columns =
+        Wanted::of_source(source).into_iter().flat_map(|it| it.names).map(|name| name.trim().to_lowercase()).collect();
+    let digest = crate::digest(
+        cluster.call(Call::Stage { source: &source.name.key(), columns, folder: &folder })?.concat().as_bytes(),
+    );
     let files = Finder { folders: vec![folder.clone()] }.find("*.parquet")?;
     let counts = files.par_iter().map(|file| Ok(ParquetFile::open(file, 0, &[])?.groups().sum::<u64>()));
     let (mut parts, mut size, mut rows) = (Vec::new(), 0, 0);

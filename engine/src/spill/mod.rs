@@ -34,7 +34,7 @@ pub(crate) struct SpillFile {
 }
 
 pub(crate) fn spill_error(cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!(
+    Error::passing(format!(
         "cannot keep in {} what does not fit in memory: {cause}. Raise `--memory`, or name a roomier folder in TMPDIR",
         std::env::temp_dir().display()
     ))

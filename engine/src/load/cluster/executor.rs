@@ -58,6 +58,7 @@ impl Executor<'_> {
     fn gather(&self, terms: Terms, held: &Held, (number, share): (usize, Share), emit: Emit) -> Result<Gathered> {
         let mut read = match self.read(terms, held, number, &share) {
             Ok(read) => read,
+            Err(error) if error.may_pass => return Err(error),
             Err(error) => return Ok(Err(error.to_string())),
         };
         let (shape, budget, mut shipped) = (self.shape, &self.project.warehouse.budget, Shipped::default());
@@ -151,6 +152,7 @@ impl Executor<'_> {
                 draft.hand_over().map(|()| Posted::Done(effect, arrived))?
             }
             Ok(Err(duplicate)) => Posted::Duplicate(duplicate),
+            Err(error) if error.may_pass => return Err(error),
             Err(error) => Posted::Failed(error.to_string()),
         })
     }

@@ -33,8 +33,8 @@ pub trait Cluster: Send + Sync {
 #[derive(Serialize)]
 #[serde(tag = "call", rename_all = "lowercase")]
 pub enum Call<'a> {
-    /// Writes a source's DataFrame to Parquet files whose names keep its order, and gives a hash of its rows.
-    Stage { source: &'a str, folder: &'a Path },
+    /// Writes a source's DataFrame to Parquet files whose names keep its order, and gives a hash of these columns.
+    Stage { source: &'a str, columns: Vec<String>, folder: &'a Path },
     /// Runs the tasks and gives their reports. Their blocks are kept, under tickets that count up from `first`.
     Gather { order: String, tasks: Vec<String>, first: usize },
     /// Runs each cutting task on the blocks of its ticket. Then runs each posting task on the blocks of its range, which

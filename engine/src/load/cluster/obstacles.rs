@@ -46,18 +46,8 @@ impl Project {
         let (model, definition) = (&self.definition.model, &self.definition);
         let Job::Load(index) = model.jobs[job] else { return Ok(()) };
         let load = &model.transformations[index];
-        let (target, mut sources) =
-            (Schema::of(&model.stores[load.target]), definition.dependencies.needs[job].sources.iter());
-        let why = if matches!(load.source, Dataset::View(_)) {
-            "reads it through a view, whose steps keep the order of rows"
-        } else if load.record_mode.is_some() || !definition.plans[index].program.states.is_empty() {
-            "applies its records one after the other"
-        } else if target.kind != Kind::Staging
-            && target.is_ordered()
-            && (!load.fails_on_duplicates || target.validity.is_some())
-        {
-            "overwrites with the last record of each key"
-        } else {
+        let (Some(why), mut sources) = (self.need_of_order(index), definition.dependencies.needs[job].sources.iter())
+        else {
             return Ok(());
         };
         let unordered = sources.find(|&&source| self.frame(&model.sources[source]).is_some_and(|it| !it.is_ordered));
@@ -67,5 +57,26 @@ impl Project {
                 load.name
             )))
         })
+    }
+
+    fn need_of_order(&self, index: usize) -> Option<&'static str> {
+        let (model, definition) = (&self.definition.model, &self.definition);
+        let load = &model.transformations[index];
+        let target = Schema::of(&model.stores[load.target]);
+        let passes_on = |later: usize| match model.transformations[later].source {
+            Dataset::Store(store) => store == load.target && self.need_of_order(later).is_some(),
+            Dataset::View(view) => definition.view(view).needs.stores().any(|store| store == load.target),
+            Dataset::Source(_) => false,
+        };
+        if matches!(load.source, Dataset::View(_)) {
+            Some("reads it through a view, whose steps keep the order of rows")
+        } else if load.record_mode.is_some() || !definition.plans[index].program.states.is_empty() {
+            Some("applies its records one after the other")
+        } else if target.kind == Kind::Staging {
+            (0..model.transformations.len()).any(passes_on).then_some("stages it for a load that depends on the order")
+        } else {
+            let overwrites = target.is_ordered() && (!load.fails_on_duplicates || target.validity.is_some());
+            overwrites.then_some("overwrites with the last record of each key")
+        }
     }
 }
