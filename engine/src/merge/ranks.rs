@@ -2,7 +2,7 @@
 
 use std::ops::{BitOr, Shl};
 
-use rulefold_rules::data::extent;
+use rulefold_rules::data::{Dictionary, extent};
 use rulefold_rules::value::{Cell, Heap};
 
 #[derive(Default)]
@@ -29,8 +29,8 @@ impl Ranks {
                 }
                 Err(_) => self.add_wide(cells, |cell| cell.get().cast_unsigned() ^ 1 << 127),
             }
-        } else if let Some((ranks, distinct)) = few_ranks(cells, heap) {
-            self.add_counted(ranks, distinct as u64 - 1);
+        } else if let Some((ranks, last)) = few_ranks(cells, heap) {
+            self.add_counted(ranks, last);
         } else if !cells.iter().fold(false, |any, cell| any | cell.is_long()) {
             self.add_wide(cells, Cell::text_order);
         } else {
@@ -94,21 +94,19 @@ impl Ranks {
     }
 }
 
-/// Each text's place among the distinct ones, and how many those are, if they are few and come in stretches.
-fn few_ranks(cells: &[Cell], heap: &Heap) -> Option<(Vec<u64>, usize)> {
-    let stretches = || cells.chunk_by(|&a, &b| heap.equal(a, heap, b));
-    let place =
-        |distinct: &[Cell], text: Cell| distinct.binary_search_by(|&known| heap.compare(true, known, heap, text));
-    let mut distinct = Vec::new();
-    for (count, stretch) in stretches().enumerate() {
-        if let Err(place) = place(&distinct, stretch[0]) {
-            distinct.insert(place, stretch[0]);
-        }
-        if distinct.len() > usize::from(u8::MAX) || (count > cells.len() / 8 && !stretch[0].is_long()) {
-            return None;
-        }
+/// Each text's place among the distinct ones, and the last place, if the first rows suggest that those are few.
+fn few_ranks(cells: &[Cell], from: &Heap) -> Option<(Vec<u64>, u64)> {
+    const SAMPLE: usize = 1 << 11;
+    if Dictionary::of(&cells[..cells.len().min(SAMPLE)], from).texts.len() > SAMPLE / 16 {
+        return None;
     }
-    let mut ranks = Vec::with_capacity(cells.len());
-    stretches().for_each(|same| ranks.resize(ranks.len() + same.len(), place(&distinct, same[0]).unwrap_or(0) as u64));
-    Some((ranks, distinct.len()))
+    let Dictionary { codes, texts, heap } = Dictionary::of(cells, from);
+    let compare = |a: &usize, b: &usize| heap.compare(true, texts[*a], &heap, texts[*b]);
+    let (mut order, mut ranks, mut last) = (Vec::from_iter(0..texts.len()), vec![0; texts.len()], 0);
+    order.sort_unstable_by(compare);
+    for (rank, same) in (0..).zip(order.chunk_by(|a, b| compare(a, b).is_eq())) {
+        same.iter().for_each(|&code| ranks[code] = rank);
+        last = rank;
+    }
+    Some((codes.iter().map(|&code| ranks[code as usize]).collect(), last))
 }

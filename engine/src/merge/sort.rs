@@ -163,3 +163,39 @@ fn starts_if_sorted(rows: &Batch, key: &Key) -> Option<Vec<u32>> {
     starts.extend((rows.rows > 0).then_some(rows.rows as u32));
     Some(starts)
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    /// Few or many distinct values, narrow or wide, and perhaps only after a stretch of one value.
+    fn column(rng: &mut Rng, is_text: bool, rows: usize, heap: &mut Heap) -> Vec<Cell> {
+        let (distinct, alike) = (1 << rng.u32(..20), rng.usize(..=rows) * rng.usize(..2));
+        let (prefix, middle, factor) =
+            ("é".repeat(rng.usize(..3) * 5), " ".repeat(rng.usize(..2) * 20), 1 << rng.u32(..100));
+        let cell = |row| match if row < alike { 1 } else { rng.i128(0..=distinct) } {
+            0 => Cell::NULL,
+            value if is_text => heap.add(&format!("{prefix}{}{middle}{}", value % 7, value / 7)),
+            value => Cell::new((value - distinct / 2) * factor),
+        };
+        (0..rows).map(cell).collect()
+    }
+
+    #[test]
+    fn packed_ranks_sort_as_comparing_does() {
+        for seed in 0..150 {
+            let (rng, mut heap) = (&mut Rng::with_seed(seed), Heap::default());
+            let count = rng.usize(1..6000) >> (rng.u32(..3) * 4);
+            let key = Key((0..rng.usize(1..5)).map(|column| (column, rng.bool())).collect());
+            let columns = key.0.iter().map(|&(_, is_text)| column(rng, is_text, count, &mut heap)).collect();
+            let rows = Batch { columns, heap, rows: count };
+            let compare = |a: &u32, b: &u32| key.compare(&rows, *a as usize, &rows, *b as usize);
+            let mut order = Vec::from_iter(0..count as u32);
+            order.sort_by(compare);
+            let found: Vec<Vec<u32>> = sort(&rows, &key).keys().map(Iterator::collect).collect();
+            assert!(found.iter().eq(order.chunk_by(|a, b| compare(a, b).is_eq())), "seed {seed}");
+        }
+    }
+}

@@ -188,9 +188,9 @@ impl<'a> Totals<'a> {
     }
 
     fn empty(&self, family: &Family, shard: &mut Shard) {
-        // Small enough to be sorted in the cache.
-        const RUN_ROWS: usize = 1 << 14;
         let (table, excess) = (&shard.table.take(), &std::mem::take(&mut shard.excess));
+        // Small runs are sorted in the cache, but each range of keys must search every run.
+        let run_rows = (table.len() / 16).clamp(1 << 14, 1 << 17);
         let mut rows = Batch::new(self.shape.width());
         shard.share.set(0);
         let key =
@@ -202,8 +202,8 @@ impl<'a> Totals<'a> {
             self.pile.add_sorted(&rows, None, 0);
         };
         let mut keys = Batch::new(family.key.len());
-        for start in (0..table.len()).step_by(RUN_ROWS) {
-            let all = start as u32..table.len().min(start + RUN_ROWS) as u32;
+        for start in (0..table.len()).step_by(run_rows) {
+            let all = start as u32..table.len().min(start + run_rows) as u32;
             keys.clear();
             keys.rows = all.len();
             for (column, cells) in keys.columns.iter_mut().enumerate() {
