@@ -223,8 +223,7 @@ impl Reading<'_> {
 
     /// For each of a store's files, whether it may have a row to show.
     fn needed_files(&self, table: &Table, schema: &Schema) -> Result<Vec<bool>> {
-        let (firsts, lasts) =
-            (table.bounds(schema, |file| &file.tags.first)?, table.bounds(schema, |file| &file.tags.last)?);
+        let (firsts, lasts) = table.key_ranges(&table.state.files, schema)?;
         let (is_filtered, mut before) = (!self.query.program.prepare.is_empty(), 0);
         let each = table.state.files.iter().enumerate().map(|(place, file)| {
             let ends = |column: usize| [&firsts, &lasts].map(|keys| (keys.columns[column][place], &keys.heap));

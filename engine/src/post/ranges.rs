@@ -74,10 +74,7 @@ impl Posting<'_> {
             return Ok(vec![task(0..0, self.runs.whole())]);
         }
         let (schema, key) = (self.shape.schema, &self.shape.key);
-        let (firsts, lasts) = (
-            self.table.bounds_of(self.files, schema, |file| &file.tags.first)?,
-            self.table.bounds_of(self.files, schema, |file| &file.tags.last)?,
-        );
+        let (firsts, lasts) = self.table.key_ranges(self.files, schema)?;
         let splitters = firsts.slice(1..firsts.rows);
         let each = self.files.par_iter().enumerate().map(|(place, file)| {
             let slices = self.runs.between(&self.runs.whole(), key, &splitters, place)?;

@@ -22,8 +22,7 @@ impl<'a> Posting<'a> {
     pub(super) fn files_in_window(&self) -> Result<(&'a [DataFile], Vec<usize>)> {
         let Some(Window { splitters, range, appends, .. }) = self.window else { return Ok((self.files, Vec::new())) };
         let (files, schema, key) = (if appends { &[] } else { self.files }, self.shape.schema, self.shape.key.alone());
-        let firsts = self.table.bounds_of(files, schema, |file| &file.tags.first)?;
-        let lasts = self.table.bounds_of(files, schema, |file| &file.tags.last)?;
+        let (firsts, lasts) = self.table.key_ranges(files, schema)?;
         // How many files end before a splitter, and how many start before it.
         let before = |splitter| [&lasts, &firsts].map(|bounds| key.position_in(bounds, splitters, splitter, false));
         let [start, first_own] = range.checked_sub(1).map_or([0, 0], before);

@@ -136,7 +136,13 @@ impl Table {
         self.bounds_of(&self.state.files, schema, tag)
     }
 
-    pub fn bounds_of(&self, files: &[DataFile], schema: &Schema, tag: impl Fn(&DataFile) -> &String) -> Result<Batch> {
+    /// The first keys of these files, and their last.
+    pub fn key_ranges(&self, files: &[DataFile], schema: &Schema) -> Result<(Batch, Batch)> {
+        let firsts = self.bounds_of(files, schema, |file| &file.tags.first)?;
+        Ok((firsts, self.bounds_of(files, schema, |file| &file.tags.last)?))
+    }
+
+    fn bounds_of(&self, files: &[DataFile], schema: &Schema, tag: impl Fn(&DataFile) -> &String) -> Result<Batch> {
         let types: Vec<Type> = if schema.kind == Kind::Staging {
             vec![Type::Integer]
         } else {

@@ -33,8 +33,7 @@ impl Ranging<'_> {
         let (key, schema) = (self.shape.key.alone(), self.shape.schema);
         let mut samples = Batch::joined(key.0.len(), shipped.iter().map(|it| it.samples.clone()).collect());
         let mut weights = Vec::from_iter(shipped.iter().flat_map(|it| &it.weights).copied());
-        let firsts = self.table.bounds_of(self.files, schema, |file| &file.tags.first)?;
-        let lasts = self.table.bounds_of(self.files, schema, |file| &file.tags.last)?;
+        let (firsts, lasts) = self.table.key_ranges(self.files, schema)?;
         let by_key = |a: &usize, b: &usize| key.compare(&samples, *a, &samples, *b);
         // The lowest key is always among the samples.
         let touched = match ((0..samples.rows).min_by(by_key), (0..samples.rows).max_by(by_key)) {
