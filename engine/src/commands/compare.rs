@@ -414,6 +414,7 @@ fn export_of(store: &Store, like: Option<&Source>, file: &SourceFile) -> Source 
         database: None,
         delimited: like.map_or_else(Delimited::default, settings_like),
         description: None,
+        canonical: String::new(),
     }
 }
 

@@ -1,13 +1,15 @@
 //! `status`: where each job stands. It takes no lock, writes nothing and asks no database.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
-use rulefold_rules::model::{Job, JobId, LoadId};
+use rulefold_rules::model::{Job, JobId, LoadId, SourceId};
 
-use crate::dataset::Catalog;
+use crate::dataset::{Catalog, MissingFiles, OpenDataset};
 use crate::error::Result;
 use crate::report::{RecordStatus, Request, RequestRecord};
 use crate::request::{Choices, LiveListing, PlanOptions, Task, plan};
+use crate::source::DeltaTable;
 use crate::table::{Content, Delivery, TakenFile};
 use crate::warehouse::{self, LastRun};
 use crate::workspace::Workspace;
@@ -24,7 +26,7 @@ pub struct Standing {
     pub left_out_for: Option<String>,
     /// How many files wait, if it reads any.
     pub files: Option<u64>,
-    /// How many changed rows wait, if it reads a store.
+    /// How many changed rows wait, if it reads a store or a Delta table.
     pub changes: Option<u64>,
     /// How many records are on its error stack.
     pub stacked: u64,
@@ -163,13 +165,58 @@ impl Survey<'_> {
                 .filter(|posted| Some(posted.request) > taken_by);
             *standing.changes.get_or_insert(0) += later.map(|posted| posted.changes).sum::<u64>();
         }
-        let is_file = |&source: &_| model.sources[source].database.is_none();
+        if let Job::Load(load) = job {
+            for source in self.catalog.delta_tables_of(load) {
+                *standing.changes.get_or_insert(0) += self.waiting_rows(load, source)?;
+            }
+        }
+        let is_file = |&source: &_| {
+            model.sources[source].database.is_none() && !self.catalog.is_delta_table(source)
+        };
         if let Job::Load(load) = job
             && needs.sources.iter().any(is_file)
         {
             standing.files = Some(self.waiting_files(load)?);
         }
         Ok(())
+    }
+
+    /// How many rows of a Delta table have changed since the load has read it. Where its log does not
+    /// tell, all count.
+    fn waiting_rows(&self, load: LoadId, source: SourceId) -> Result<u64> {
+        let model = self.catalog.model();
+        let load = &model.transformations[load];
+        let target = self.catalog.table(load.target)?;
+        let history = &target.state.history;
+        let key = load.name.key();
+        let followed = history
+            .loads
+            .get(&key)
+            .and_then(|state| state.position.as_ref());
+        let latest_run = history
+            .deliveries
+            .iter()
+            .rev()
+            .find_map(|own| match &own.content {
+                Content::Snapshot(snapshot) if own.is_of(&key) => Some(&snapshot.tables),
+                _ => None,
+            });
+        let positions = followed.map(|position| &position.tables).or(latest_run);
+        let table = self.catalog.known_delta_table(source)?;
+        let count = |rows: Arc<DeltaTable>| match rows.rows()? {
+            Some(count) => Ok(count),
+            None => {
+                let catalog = self.catalog.with_delta_table(source, rows);
+                OpenDataset::source(&catalog, source, &[], MissingFiles::Fail)?.count_records()
+            }
+        };
+        if let Some(position) = positions.and_then(|all| all.get(&model.sources[source].name.key()))
+            && let Ok(feed) = table.feed_since(position)?
+            && let Ok(changes) = count(feed.counted())
+        {
+            return Ok(changes);
+        }
+        count(table)
     }
 
     /// How many files the load's next request would take that it has not taken as they are.

@@ -13,6 +13,7 @@ use rulefold_rules::model::{FileOrder, LoadId, Model, SourceId, StoreId};
 use rulefold_rules::program::{Given, ParameterValues, Program};
 use rulefold_rules::value::{Type, Value};
 
+use super::delta_tables::DeltaTables;
 use super::lookups::{self, OpenPages};
 use crate::error::{Error, Result, accepted};
 use crate::rows::Schema;
@@ -29,6 +30,7 @@ pub(crate) struct Catalog<'a> {
     parameters: ParameterValues,
     directory: TableDirectory,
     pinned: Arc<Mutex<BTreeMap<StoreId, Arc<Table>>>>,
+    pub(super) delta_tables: DeltaTables,
     /// If present, the sources have only the files of these names.
     only_files: Option<Arc<BTreeSet<String>>>,
     /// The most records that a program will see, if that is known.
@@ -44,6 +46,7 @@ impl<'a> Catalog<'a> {
             parameters: workspace.parameters.clone(),
             directory: directory.clone(),
             pinned: Arc::default(),
+            delta_tables: DeltaTables::default(),
             only_files: None,
             expected_records: None,
             open_pages: Arc::default(),
@@ -124,8 +127,11 @@ impl<'a> Catalog<'a> {
         *self.open_pages() = OpenPages::default();
     }
 
-    /// All files of a source, in the order in which a view reads them.
+    /// All files of a source, in the order in which a view reads them. A Delta table counts as one.
     pub fn files(&self, source: SourceId) -> Result<Vec<SourceFile>> {
+        if let Some(table) = self.delta_table(source)? {
+            return Ok(vec![table.as_file()]);
+        }
         let mut files = self.workspace.files(source, &self.parameters)?;
         if let Some(names) = &self.only_files {
             files.retain(|file| names.contains(&file.name));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Catalog;
 use crate::error::{Error, Result};
-use crate::rows::{RowStream, Schema};
+use crate::rows::{RowStream, Schema, read_in_order};
 use crate::runtime::Event;
 use crate::source::postgres::read_table;
 use crate::source::text::Wanted;
@@ -174,6 +174,15 @@ impl<'a> OpenDataset<'a> {
             }
         }
         Ok(false)
+    }
+
+    pub fn count_records(&self) -> Result<u64> {
+        let mut records = 0;
+        read_in_order(&*self.stream(), &mut |package| {
+            records += package.count() as u64;
+            Ok(())
+        })?;
+        Ok(records)
     }
 
     /// Must be called after reading. Fails if a file has changed meanwhile, so that its rows may

@@ -19,6 +19,7 @@ pub(crate) enum DriverCause {
     SortsRecords,
     FileNameNotUtf8,
     ReadsDatabase,
+    ReadsDeltaTable,
     ReadsChanges,
     ReadsView,
     ReadsEarlierVersion,
@@ -40,6 +41,13 @@ pub(crate) enum RecomputeCause {
     BasisChanged(String),
     /// The store of this name, which it reads or looks up.
     SourceRestarted(String),
+    /// The Delta table of this name.
+    SourceRestored(String),
+    NoChangeFeed(String),
+    /// The feed of the Delta table of this name does not lead to as many rows as that has.
+    FeedIsShort(String),
+    /// Its rules or its view need the rows of a Delta table in an order.
+    SortsDeltaTable,
     /// Its `state` decides what it looks up, or which keys it posts.
     StateDecides,
     HasScope,
@@ -74,6 +82,7 @@ impl DriverCause {
             DriverCause::SortsRecords => "it sorts its records by `order`",
             DriverCause::FileNameNotUtf8 => "the name of a file is not UTF-8",
             DriverCause::ReadsDatabase => "it reads a database",
+            DriverCause::ReadsDeltaTable => "it reads a Delta table",
             DriverCause::ReadsChanges => "it takes only the changes of stores",
             DriverCause::ReadsView => "it reads a view",
             DriverCause::ReadsEarlierVersion => "it reads a store as it was earlier",
@@ -90,6 +99,15 @@ impl fmt::Display for RecomputeCause {
         out.write_str(match self {
             BasisChanged(what) => return write!(out, "{what} changed"),
             SourceRestarted(source) => return write!(out, "`{source}` has been started anew"),
+            SourceRestored(table) => return write!(out, "`{table}` has been restored"),
+            NoChangeFeed(table) => return write!(out, "`{table}` has no change feed"),
+            FeedIsShort(table) => {
+                return write!(
+                    out,
+                    "the change feed of `{table}` does not add up to its rows"
+                );
+            }
+            SortsDeltaTable => "it needs the rows of a Delta table in an order",
             ChangesVacuumed(store) => {
                 return write!(out, "a vacuum has freed the changes of `{store}`");
             }

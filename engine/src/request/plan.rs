@@ -267,6 +267,8 @@ pub(crate) struct Part {
     pub request: u64,
     pub action: Action,
     pub tracking: Tracking,
+    /// Whether two records with one key fail the request.
+    pub refuses_duplicates: bool,
     /// What the rules find if they look up their own target.
     pub own_target: OwnTarget,
     /// Whether its `state` goes on from the load's deliveries before it.
@@ -283,6 +285,8 @@ pub(crate) struct Part {
 pub(crate) struct EarlierInput {
     /// The stores that have changed since, each with how many entries its log had.
     pub stores: Vec<(StoreId, u64)>,
+    /// The version of each Delta table.
+    pub tables: BTreeMap<SourceId, u64>,
     /// The names of the only files that count.
     pub files: BTreeSet<String>,
 }
@@ -308,7 +312,9 @@ pub(crate) enum Selection {
     Source(SourceId, SourceRecords),
     /// All rows of a store.
     Store(StoreId),
-    /// The affected rows of a store or view: as they were if the part retracts, and else as they are.
+    /// All rows of a source that is a Delta table.
+    Table(SourceId),
+    /// The affected rows of a store, table or view: as they were if the part retracts, and else as they are.
     Changes(Changes),
     /// All rows of a view.
     View(ViewId, MissingFiles),
@@ -329,6 +335,7 @@ pub(crate) enum SourceRecords {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Changes {
     pub stores: Vec<StoreChanges>,
+    pub tables: Vec<TableChanges>,
     /// Beyond so many affected rows, recomputing is cheaper.
     pub most_rows: usize,
     pub breadth: Breadth,
@@ -341,6 +348,17 @@ pub(crate) struct StoreChanges {
     pub requests: Vec<PostedRequest>,
     /// Whether they have only appended rows to a staging store. Those are taken in their order.
     /// Other changes are netted first, so that a row that came and went again counts for nothing.
+    pub are_appended: bool,
+}
+
+/// What has changed in a source that is a Delta table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TableChanges {
+    pub source: SourceId,
+    /// The last version with the rows that the load has taken.
+    pub after: u64,
+    /// How many more rows the table has now, if its log counts them.
+    pub growth: Option<i64>,
     pub are_appended: bool,
 }
 

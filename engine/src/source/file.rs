@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use super::FramePart;
+use super::{DeltaTable, FramePart};
 use crate::error::{Error, Result};
 
 /// A file that has been found, as it was at that moment.
@@ -22,6 +22,8 @@ pub(crate) struct SourceFile {
     pub path: PathBuf,
     pub stamp: Stamp,
     pub supplier: Supplier,
+    /// The names of its folders `name=value` that are fields of its source.
+    pub partitions: Vec<String>,
     /// For a compressed file that has been unpacked to its end, the hashes of its chunks. All clones
     /// share them, so that its fingerprint needs no second unpacking.
     #[serde(skip)]
@@ -38,6 +40,9 @@ pub(crate) enum Supplier {
     /// It is a temporary copy of a query's rows.
     #[serde(skip)]
     Database(#[allow(dead_code, reason = "dropping it deletes the copy")] Arc<TempPath>),
+    /// It stands for one version of a Delta table.
+    #[serde(skip)]
+    Table(Arc<DeltaTable>),
     /// It is the first of a DataFrame's parts, and stands for all of them.
     Frame {
         fingerprint: String,
@@ -47,7 +52,7 @@ pub(crate) enum Supplier {
 
 /// A file's size, times and inode. One of these changes whenever a path leads to other bytes, so an
 /// unchanged file can be recognised without being read.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub size: u64,
     /// Nanoseconds since 1970, or 0 where the file system tells no such time.
@@ -96,6 +101,7 @@ impl SourceFile {
             path,
             stamp: Stamp::of(metadata),
             supplier: Supplier::Disk,
+            partitions: Vec::new(),
             unpacked_hashes: Arc::default(),
         }
     }
@@ -108,6 +114,7 @@ impl SourceFile {
             path: copy.to_path_buf(),
             stamp: Stamp::of(&metadata),
             supplier: Supplier::Database(Arc::new(copy)),
+            partitions: Vec::new(),
             unpacked_hashes: Arc::default(),
         })
     }
@@ -136,7 +143,7 @@ impl SourceFile {
 
     /// Fails if the file has changed since it was found.
     pub fn check_unchanged(&self) -> Result<()> {
-        if self.is_frame() {
+        if self.is_frame() || self.table().is_some() {
             return Ok(());
         }
         let path = &self.path;

@@ -40,6 +40,9 @@ impl Finder {
         refuse_address(pattern).map_err(|why| Error::wrong_call(format!("the path {why}")))?;
         let mut paths = self.folders.iter().map(|folder| folder.join(pattern));
         if let Some(path) = paths.find(|path| path.exists()) {
+            if path.is_dir() {
+                return self.find_in_folder(pattern);
+            }
             return Ok(vec![self.file(path)?]);
         }
         if pattern.contains(['*', '?', '[']) {
@@ -149,7 +152,7 @@ impl Finder {
         {
             return Err(Error::failed(format!(
                 "{} lies in a Delta table, whose folder also keeps the rows that were deleted or \
-                 replaced; export the table's current rows, and read those",
+                 replaced; name the table's folder itself",
                 file.name
             )));
         }
@@ -184,7 +187,7 @@ impl Finder {
 
     /// A file's name is the same for every spelling of its path, and stays the same when the
     /// project is moved together with its data.
-    fn name(&self, path: &Path) -> String {
+    pub(super) fn name(&self, path: &Path) -> String {
         let mut folders = self.folders.iter();
         let inside = folders.find_map(|folder| path.strip_prefix(folder).ok());
         let mut plain = PathBuf::new();

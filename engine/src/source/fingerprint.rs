@@ -2,7 +2,8 @@
 //!
 //! It is the SHA-256 of the XXH3-128 hashes of each MiB. One hash over the whole file would need a
 //! pass of its own on one thread. This way, the threads of a load hash their blocks in passing.
-//! A compressed file has the fingerprint of its unpacked bytes.
+//! A compressed file has the fingerprint of its unpacked bytes. The values that a Parquet file has
+//! from its folders count as one more chunk.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -29,14 +30,19 @@ impl Fingerprint {
     /// Reads and hashes the chunks that start in these bytes. A DataFrame has none, since it got
     /// its fingerprint when it was staged.
     pub fn chunks(file: &SourceFile, bytes: Range<u64>) -> Result<Vec<u128>> {
-        if file.is_frame() {
+        if file.is_frame() || file.table().is_some() {
             return Ok(Vec::new());
         }
         // A compressed file is always read whole.
         if file.compression().is_some() {
             return Fingerprint::unpacked_chunks(file);
         }
-        Fingerprint::stored_chunks(file, bytes)
+        let has_last_byte = bytes.contains(&file.stamp.size.saturating_sub(1));
+        let mut chunks = Fingerprint::stored_chunks(file, bytes)?;
+        if has_last_byte {
+            chunks.extend(file.hash_of_partitions()?);
+        }
+        Ok(chunks)
     }
 
     fn unpacked_chunks(file: &SourceFile) -> Result<Vec<u128>> {

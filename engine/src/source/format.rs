@@ -60,6 +60,7 @@ impl SourceFile {
         match self.supplier {
             Supplier::Disk => self.format_on_disk(declared),
             Supplier::Scenario => Ok(Format::Csv),
+            Supplier::Table(_) => Ok(Format::Delta),
             Supplier::Frame { .. } => Ok(Format::Parquet),
             // The texts of a query's copy are exact, as those of JSON are.
             Supplier::Database(_) => Ok(Format::Jsonl),
@@ -80,6 +81,12 @@ impl SourceFile {
             Some(format) => format,
             None => self.format_of_ending(&endings.format)?,
         };
+        if format == Format::Delta {
+            return Err(Error::failed(format!(
+                "{} is a file, and a Delta table is a folder",
+                self.name
+            )));
+        }
         if matches!(format, Format::Parquet | Format::Workbook) && endings.compression.is_some() {
             return Err(Error::failed(format!(
                 "{}: only text can be read compressed; unpack it",

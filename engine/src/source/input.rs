@@ -9,9 +9,10 @@ use rayon::prelude::*;
 use rulefold_rules::model::{Format, Source};
 
 use super::currency_signs::{FirstSigns, SignsMet};
+use super::delta::OpenTable;
 use super::text::{Cells, Crossing, Layout, Stretch, TextStream, Wanted};
 use super::{Fingerprint, ParquetFile, SourceFile};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rows::{Opener, Package, RowStream};
 
 /// A file whose columns have been found.
@@ -19,6 +20,7 @@ enum OpenFile {
     /// A workbook has a layout for each sheet that is read, and any other file has one.
     Text(Vec<Layout>),
     Parquet(ParquetFile),
+    Table(OpenTable),
 }
 
 /// The part of an open file that one thread reads at a time.
@@ -28,6 +30,8 @@ enum Piece<'a> {
     Text { block: usize },
     /// One of [`ParquetFile::pieces`].
     Parquet { file: &'a ParquetFile, piece: usize },
+    /// One of [`OpenTable::pieces`].
+    Table { table: &'a OpenTable, piece: usize },
 }
 
 impl OpenFile {
@@ -44,6 +48,12 @@ impl OpenFile {
                 OpenFile::Text(Layout::all(file, number, format, cells, wanted)?)
             }
             Format::Parquet => OpenFile::Parquet(ParquetFile::open(file, number, wanted)?),
+            Format::Delta => {
+                let table = file.table();
+                let table =
+                    table.ok_or_else(|| Error::internal("a file is read as a Delta table"))?;
+                OpenFile::Table(OpenTable::open(table, number, wanted)?)
+            }
         })
     }
 
@@ -51,6 +61,7 @@ impl OpenFile {
         match self {
             OpenFile::Text(layouts) => &layouts[0].file,
             OpenFile::Parquet(parquet) => &parquet.file,
+            OpenFile::Table(table) => &table.file,
         }
     }
 
@@ -58,13 +69,14 @@ impl OpenFile {
         match self {
             OpenFile::Text(layouts) => layouts[0].present.clone(),
             OpenFile::Parquet(parquet) => parquet.present(),
+            OpenFile::Table(table) => table.present(),
         }
     }
 
     fn layouts(&self) -> &[Layout] {
         match self {
             OpenFile::Text(layouts) => layouts,
-            OpenFile::Parquet(_) => &[],
+            OpenFile::Parquet(_) | OpenFile::Table(_) => &[],
         }
     }
 }
@@ -178,6 +190,12 @@ impl<'a> FilesStream<'a> {
                     self.weights.push(self.text.size_of(block));
                 }
             }
+            OpenFile::Table(table) => {
+                for (piece, bytes) in table.pieces().enumerate() {
+                    self.pieces.push(Piece::Table { table, piece });
+                    self.weights.push(bytes);
+                }
+            }
             OpenFile::Parquet(file) => {
                 for (piece, bytes) in file.pieces().into_iter().enumerate() {
                     if self.bytes.contains(&bytes.start) {
@@ -231,6 +249,13 @@ impl RowStream for FilesStream<'_> {
             };
             match self.pieces[piece] {
                 Piece::Text { block } => read_block(block, signs, visit_and_check),
+                Piece::Table { table, piece } => table.read(
+                    piece,
+                    &self.fields,
+                    &self.opened.cells,
+                    signs,
+                    visit_and_check,
+                ),
                 Piece::Parquet { file, piece } => file.read(
                     piece,
                     &self.fields,
@@ -247,7 +272,7 @@ impl RowStream for FilesStream<'_> {
         let wanted = self.pieces.iter().take(piece + 1);
         let last_block = wanted.rev().find_map(|piece| match piece {
             Piece::Text { block } => Some(*block),
-            Piece::Parquet { .. } => None,
+            Piece::Parquet { .. } | Piece::Table { .. } => None,
         });
         // Block 0 waits for no other, so it can stay open even if no block is wanted.
         self.text.close_after(last_block.unwrap_or(0));

@@ -4,7 +4,8 @@
 //!
 //! 1. **Find.** A [`Finder`] turns a path or a glob into [`SourceFile`]s (`find`, `file`). What is
 //!    no file becomes one first: `postgres` copies a query to a temporary file, and `frame` stages
-//!    a DataFrame as Parquet.
+//!    a DataFrame as Parquet. A `folder` gives its Parquet files, which have fields from their
+//!    `partition`, or one file that stands for a `delta` table.
 //! 2. **Open.** [`OpenFiles`] (`input`) asks each file for its `format`, and opens it with one of
 //!    two readers, `text` or `parquet`. Opening finds the wanted `columns` and reads no records.
 //!    The text reader needs plain UTF-8 that it can read from any offset, so a compressed file
@@ -39,13 +40,16 @@
 
 mod columns;
 mod currency_signs;
+mod delta;
 mod file;
 mod find;
 mod fingerprint;
+mod folder;
 mod format;
 mod frame;
 mod input;
 mod parquet;
+mod partition;
 pub(crate) mod postgres;
 mod spool;
 pub mod text;
@@ -53,13 +57,16 @@ mod unpack;
 mod workbook;
 
 pub(crate) use columns::plain_name;
+pub(crate) use delta::{DeltaTable, Feed, Gap, PastIsGone};
 pub(crate) use file::{SourceFile, Stamp, Supplier};
 pub(crate) use find::{Finder, natural_key, refuse_address};
 pub(crate) use fingerprint::{Fingerprint, fingerprint, fingerprint_of_packed};
+pub(crate) use folder::glob_of_folder;
 pub use frame::Frame;
 pub(crate) use frame::FramePart;
 pub(crate) use input::OpenFiles;
 pub(crate) use parquet::ParquetFile;
+pub(crate) use partition::split_partition;
 pub(crate) use spool::{merged_columns, spooled_cells};
 pub(crate) use text::encoding;
 pub(crate) use unpack::unpacked;

@@ -13,7 +13,7 @@ use rulefold_rules::value::Cell;
 pub(crate) use rulefold_rules::view::Loss;
 use serde::{Deserialize, Serialize};
 
-use super::{Extent, ReadRange, TableVersions};
+use super::{DeltaPositions, Extent, ReadRange, TableVersions};
 use super::{LineSet, StackFiles};
 
 /// Never used twice within a store's history.
@@ -148,7 +148,7 @@ pub(crate) enum Content {
     },
     /// One run of a snapshot. It holds the scope values that no later run has replaced.
     Snapshot(Snapshot),
-    /// The rows of a store or of a view over stores, as they are now.
+    /// The rows of a store, of a Delta table or of a view over those, as they are now.
     Following,
     /// What a `full` load has last read from a view over sources, and the files that it was made of.
     View { files: Vec<TakenFile> },
@@ -177,12 +177,15 @@ pub(crate) struct Snapshot {
     /// The fingerprint of the rows that it has read from a database.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// Whether it has read nothing but stores.
+    /// Whether it has read nothing but stores and Delta tables.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_stores: bool,
     /// The stores that it has read, itself or through a view, as they were then.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stores: TableVersions,
+    /// The same for Delta tables.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: DeltaPositions,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

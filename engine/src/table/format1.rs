@@ -340,6 +340,7 @@ impl OldPosition {
                 request: None,
             },
             stores: BTreeMap::new(),
+            tables: BTreeMap::new(),
             basis,
         }
     }

@@ -64,7 +64,7 @@ pub(crate) struct PostedRequest {
 pub(crate) struct LoadState {
     /// The mode of its latest request.
     pub mode: LoadMode,
-    /// For a load from a store, or from a view over stores.
+    /// For a load from a store or a Delta table, or from a view over those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,
     /// For a load from a database.
@@ -120,7 +120,29 @@ pub(crate) struct Position {
     /// For a load from a view: each store that it reads rows of, under its name in lower case.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stores: BTreeMap<String, StorePosition>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: DeltaPositions,
     pub basis: Basis,
+}
+
+/// For each source that is a Delta table, under its name in lower case.
+pub(crate) type DeltaPositions = BTreeMap<String, DeltaPosition>;
+
+/// The version in which a load has read another engine's table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeltaPosition {
+    /// Relative to the project where it lies inside it.
+    pub path: String,
+    pub id: String,
+    pub version: u64,
+    /// A digest of that version's commit, unless it was gone from the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// A digest of the columns that the source's fields were read from.
+    pub columns: String,
+    /// How many rows it had, if its log counted them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -60,8 +60,9 @@ pub(crate) use last_read::{Inputs, LayerRead, LoadRead, StoreVersion};
 pub(crate) use line_set::LineSet;
 pub(crate) use log::DataFile;
 pub(crate) use metadata::{
-    Basis, CommitMetadata, FRAME_MARK, FieldChange, Layer, LoadHistory, LoadMode, LoadState,
-    Position, PostedRequest, StackFile, StackFiles, StorePosition, TableVersions,
+    Basis, CommitMetadata, DeltaPosition, DeltaPositions, FRAME_MARK, FieldChange, Layer,
+    LoadHistory, LoadMode, LoadState, Position, PostedRequest, StackFile, StackFiles,
+    StorePosition, TableVersions,
 };
 pub use parquet::ParquetWriter;
 pub(crate) use parquet::{Extra, FileContent, Original, Patch};

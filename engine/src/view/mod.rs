@@ -15,9 +15,11 @@
 //! `node` has the tree and its stream, and `scan` and `finished` its leaves. `operator` has the
 //! trait, and `median` and `distinct` serve `aggregate`. `enrich` applies operators to a store's rows while they
 //! are posted, `control` runs the view of a control, and `cross_table` is the pivot of `show` and
-//! `export`. `changes` finds how a view's rows change when its stores do.
+//! `export`. `changes` finds how a view's rows change when its stores do. `arrival` tells which
+//! steps need the rows of a Delta table in an order.
 
 mod aggregate;
+mod arrival;
 mod changes;
 mod chunk;
 mod control;
@@ -45,8 +47,10 @@ use rulefold_rules::model::Dataset;
 use rulefold_rules::view::{Id, Operation, Planning, Relation, Step};
 
 use self::aggregate::Aggregation;
+pub(crate) use self::arrival::Arrival;
 pub(crate) use self::changes::{
-    Difference, Follower, LoggedChanges, NeedsState, Stage, TooMany, append_keys,
+    Difference, FedChanges, FeedIsShort, Follower, LoggedChanges, NeedsState, Stage, TooMany,
+    append_keys,
 };
 pub(crate) use self::control::{Breaches, ControlView};
 pub(crate) use self::cross_table::{CrossLayout, CrossTable, CrossTableBuilder};
@@ -69,6 +73,10 @@ pub(crate) struct Reader<'a> {
     request: Option<u64>,
     missing_files: MissingFiles,
     summed_fields: &'a [usize],
+    /// What the order of the rows that it builds does to the result.
+    arrival: Arrival,
+    /// Whether a source's records come as a load's rules take them, which apply the exits themselves.
+    skips_exits: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -78,6 +86,8 @@ impl<'a> Reader<'a> {
             request,
             missing_files: MissingFiles::default(),
             summed_fields: &[],
+            arrival: Arrival::Free,
+            skips_exits: false,
         }
     }
 
@@ -182,7 +192,14 @@ impl<'a> Reader<'a> {
                 None => self.scan(relation),
             };
         };
-        self.build_step(relation, step, || self.build_steps(relation, earlier_steps))
+        let of_input = Reader {
+            arrival: self.arrival.before(step),
+            ..*self
+        };
+        self.build_step(relation, step, || {
+            let input = of_input.build_steps(relation, earlier_steps);
+            input.map_err(|error| arrival::blame(step, error))
+        })
     }
 
     /// The tree for one step, over the tree of the rows that it takes.

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rulefold_rules::model::{Database, ParameterValues, Source, SourceId};
+use rulefold_rules::model::{Database, Format, ParameterValues, Source, SourceId};
 
 use super::Workspace;
 use crate::error::{Error, Result};
-use crate::source::{Finder, Frame, SourceFile, Supplier};
+use crate::source::{Finder, Frame, SourceFile, Supplier, glob_of_folder};
 
 /// What a caller puts in the place of a source's own files or database.
 #[derive(Clone, Debug)]
@@ -121,8 +121,19 @@ impl Workspace {
             .map_err(Error::wrong_call)
     }
 
+    /// The source's path, if that may lead to a Delta table.
+    pub fn path_of_table(&self, id: SourceId, parameters: &ParameterValues) -> Option<String> {
+        let source = &self.model().sources[id];
+        let is_given = matches!(self.sources.override_of(source), Some(SourceOverride::Given { files, .. }) if !files.is_empty());
+        if is_given || !matches!(source.format, None | Some(Format::Delta)) {
+            return None;
+        }
+        // Whoever asks for its files gets the error.
+        self.pattern(id, parameters).ok().flatten()
+    }
+
     /// The source's files, in the order in which they are read. A DataFrame counts as one file,
-    /// once the driver has staged it.
+    /// once the driver has staged it. It fails for a Delta table, which only a `Catalog` opens.
     pub fn files(&self, id: SourceId, parameters: &ParameterValues) -> Result<Vec<SourceFile>> {
         let source = &self.model().sources[id];
         let sources = &self.sources;
@@ -133,6 +144,16 @@ impl Workspace {
             Some(pattern) => sources.finder.find(&pattern)?,
             None => Vec::new(),
         };
+        if let Some(table) = files.first().and_then(SourceFile::table) {
+            return Err(Error::failed(format!(
+                "{} is a Delta table, which the source `{}` cannot read as files; set `format = \"delta\"`",
+                table.name(),
+                source.name
+            )));
+        }
+        for file in &mut files {
+            file.note_partitions(source);
+        }
         if let Some(SourceOverride::Given { files: given, .. }) = sources.override_of(source) {
             for path in given {
                 let file = sources.finder.file(path.clone())?;
@@ -160,8 +181,13 @@ impl Workspace {
             let own = self.model().any_path_of(source, &variable);
             // A source whose path cannot be made in this call reads nothing in it either.
             let current = self.pattern(id, &self.parameters).ok().flatten();
-            let mut patterns = own.iter().chain(&current);
-            if patterns.any(|pattern| {
+            let mut patterns: Vec<String> = own.into_iter().chain(current).collect();
+            for pattern in &mut patterns {
+                if finder.is_folder(pattern) {
+                    *pattern = glob_of_folder(pattern);
+                }
+            }
+            if patterns.iter().any(|pattern| {
                 finder.would_find(pattern, &path) || finder.would_find(pattern, &resolved(&path))
             }) {
                 return Err(Error::wrong_call(format!(

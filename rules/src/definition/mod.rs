@@ -206,6 +206,14 @@ impl Definition {
         self.plan(&relation, &is_wanted, view::Planning::ForChanges)
     }
 
+    /// Whether the load starts a validity today, which one that follows its source must not.
+    pub fn has_daily_validity(&self, id: LoadId) -> bool {
+        let mut problems = Problems::default();
+        let load = &self.model.transformations[id];
+        refuse_daily_validity(&self.model, load, &self.plans[id], &mut problems);
+        problems.has_errors()
+    }
+
     /// Compiles a transformation again, such that it reports what it does with watched records.
     pub fn traced(&self, load: LoadId) -> Plan {
         let untraced = &self.plans[load];

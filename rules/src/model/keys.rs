@@ -301,7 +301,7 @@ const SOURCE: &[Key] = &[
     optional(
         "format",
         OneOf(&[
-            "csv", "parquet", "xlsx", "xls", "xlsb", "ods", "jsonl", "fixed",
+            "csv", "parquet", "delta", "xlsx", "xls", "xlsb", "ods", "jsonl", "fixed",
         ]),
         "The format, if the files' endings do not tell it.",
     ),

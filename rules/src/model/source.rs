@@ -20,6 +20,8 @@ pub enum Format {
     Workbook,
     Jsonl,
     Fixed,
+    /// A Delta table, which is a folder.
+    Delta,
 }
 
 impl Format {
@@ -31,6 +33,7 @@ impl Format {
             "xlsx" | "xls" | "xlsb" | "ods" => Some(Format::Workbook),
             "jsonl" => Some(Format::Jsonl),
             "fixed" => Some(Format::Fixed),
+            "delta" => Some(Format::Delta),
             _ => None,
         }
     }
@@ -66,7 +69,7 @@ pub enum Totals {
 #[derive(Clone, Debug)]
 pub struct Source {
     pub name: Name,
-    /// A file or a glob, whose placeholders [`Model::path_of`] fills in. A test scenario or
+    /// A file, a folder or a glob, whose placeholders [`Model::path_of`] fills in. A test scenario or
     /// `--source` may give the files instead.
     pub path: Option<Script>,
     /// The parameters that `path` names, each once.
@@ -82,6 +85,8 @@ pub struct Source {
     pub database: Option<Database>,
     pub delimited: Delimited,
     pub description: Option<String>,
+    /// Its settings as one text, by which a load that follows it notices a change.
+    pub canonical: String,
 }
 
 /// How a source's text is divided into cells, and how those are written.
@@ -167,6 +172,7 @@ pub(super) fn read(
         database,
         delimited,
         description: table.text("description"),
+        canonical: table.canonical(),
     })
 }
 

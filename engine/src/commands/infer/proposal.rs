@@ -1,6 +1,7 @@
 //! The proposed project: its names, its fields, and its text in TOML.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use rulefold_rules::value::Type;
 
@@ -60,7 +61,18 @@ pub(super) struct Field {
 impl Proposal {
     /// The proposal that reads every column as text, which cannot fail on any value.
     pub fn all_text(path: &str, file: &SourceFile, shape: Shape) -> Proposal {
-        let file_name = file.path.file_name().unwrap_or_default().to_string_lossy();
+        // The files in a folder are named by their writer, so the folder names the store.
+        let is_in_folder = file
+            .path
+            .ancestors()
+            .skip(1)
+            .any(|above| above.ends_with(path));
+        let named = if is_in_folder {
+            Path::new(path)
+        } else {
+            &file.path
+        };
+        let file_name = named.file_name().unwrap_or_default().to_string_lossy();
         let stem = match file_name.split_once('.') {
             Some((stem, _endings)) => stem,
             None => &file_name,

@@ -99,7 +99,7 @@ impl Shape {
         let name = &file.name;
         let mut shape = Shape::new();
         match file.format(None)? {
-            Format::Parquet => shape.columns = parquet_columns(file)?,
+            Format::Parquet | Format::Delta => shape.columns = parquet_columns(file)?,
             Format::Workbook => shape = shape_of_workbook(file)?,
             Format::Jsonl => {
                 let copy = shape.decode(file)?;
@@ -313,13 +313,21 @@ fn filled_columns(titles: &[Row], table: &[Row]) -> Vec<bool> {
 }
 
 fn parquet_columns(file: &SourceFile) -> Result<Vec<Column>> {
-    let stored = ParquetFile::open(file, 0, &[])?.stored_columns();
+    let (stored, partitions) = match file.table() {
+        Some(table) => (table.stored_columns(), Vec::new()),
+        None => {
+            let parquet = ParquetFile::open(file, 0, &[])?;
+            // A folder tells no type, so its values must.
+            let partitions = parquet.partition_names().cloned().map(Column::untyped);
+            (parquet.stored_columns(), partitions.collect())
+        }
+    };
     let columns = stored.into_iter().map(|column| Column {
         name: column.name,
         declared: Some(column.ty),
         is_merged: false,
     });
-    Ok(columns.collect())
+    Ok(columns.chain(partitions).collect())
 }
 
 /// The keys of all lines, since any line may be the first to have one.

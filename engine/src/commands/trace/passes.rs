@@ -202,7 +202,11 @@ impl Tracer<'_> {
             .database(&self.workspace.model().sources[source])
             .is_none();
         let keeps_state = !self.traced_plan.program.states.is_empty();
-        (has_files && keeps_state && self.load.mode != Mode::Snapshot).then_some(source)
+        (has_files
+            && keeps_state
+            && !self.catalog.is_delta_table(source)
+            && self.load.mode != Mode::Snapshot)
+            .then_some(source)
     }
 
     /// `None` if what is stored does not fit the rules, which may be the very ones that are being tried out.

@@ -1,7 +1,8 @@
 //! Sorts the records of a load that has an `order`, before they meet its rules.
 //!
 //! A store is the merge of its deliveries in their order, so records are sorted only within their
-//! delivery. Ties keep their arrival.
+//! delivery. Ties keep their arrival. The rows of a Delta table have none, so there the records'
+//! other values decide.
 //!
 //! The records go through the external sort with all that their packages could tell of them: their
 //! cells, their places, and what is wrong with them. `stream` gives that back, so the rules, the
@@ -58,6 +59,7 @@ pub(crate) struct RecordOrder {
     inputs: Vec<Input>,
     /// Whether each file is sorted by itself.
     is_by_file: bool,
+    breaks_ties_by_values: bool,
     /// Whether the rules ask where a record stands: for its file, sheet or line.
     reads_place: bool,
     /// Whether the records keep their fields as they were written.
@@ -107,6 +109,7 @@ impl RecordOrder {
             key,
             inputs: definition.project(load.source, fields).program.inputs,
             is_by_file: matches!(load.source, Dataset::Source(_)) && !is_one_delivery,
+            breaks_ties_by_values: !catalog.delta_tables_of(id).is_empty(),
             reads_place: plan.program.reads_place(),
             keeps_written,
         }))
@@ -180,10 +183,13 @@ impl RecordOrder {
         is_text.extend(self.key.types.iter().map(|ty| ty.is_text()));
         let mut columns = vec![column::DELIVERY];
         columns.extend(self.first_key_column()..is_text.len());
+        if self.breaks_ties_by_values {
+            columns.extend(column::COUNT..self.first_key_column());
+        }
         columns.push(column::ARRIVAL);
         let mut is_descending = vec![false];
         is_descending.extend(self.fields.iter().map(|field| field.is_descending));
-        is_descending.push(false);
+        is_descending.resize(columns.len(), false);
         let key =
             Key::new(columns, |column| is_text[column]).descending_at(|place| is_descending[place]);
         SortLayout::by_key_with_position(is_text, key)

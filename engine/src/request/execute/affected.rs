@@ -15,12 +15,16 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::merge::SystemColumn;
 use crate::report::Message;
 use crate::request::plan::{Action, Breadth, Changes, RecomputeCause};
+use crate::request::planner::cause_of_gap;
 use crate::request::profile::Phase;
 use crate::request::stack::HeldKeys;
 use crate::request::transform::{Output, Transform};
 use crate::rows::{BatchStream, Column, KeySet, Schema};
+use crate::source::PastIsGone;
 use crate::text::{counted, listed};
-use crate::view::{Difference, Follower, LoggedChanges, NeedsState, Stage, TooMany};
+use crate::view::{
+    Difference, FedChanges, FeedIsShort, Follower, LoggedChanges, NeedsState, Stage, TooMany,
+};
 
 pub(super) struct Affected<'a> {
     /// The stores as they were when the load last ran.
@@ -48,7 +52,21 @@ impl<'a> Running<'a> {
             logged.insert(own.store, change);
             old = old.with_table(own.store, table.at(own.requests[0].version)?);
         }
-        let follower = Follower::new([&old, self.catalog], &logged, changes.most_rows);
+        let mut fed = BTreeMap::new();
+        for own in &changes.tables {
+            let table = self.catalog.known_delta_table(own.source)?;
+            let feed = match table.feed_after(own.after)? {
+                Ok(feed) => feed,
+                Err(gap) => return Ok(Some(cause_of_gap(gap, table.name().into()))),
+            };
+            let growth = own.growth;
+            fed.insert(own.source, FedChanges { feed, growth });
+            old = old.with_delta_table(own.source, table.with_rows_of(own.after).into());
+        }
+        let mut follower = Follower::new([&old, self.catalog], &logged, &fed, changes.most_rows);
+        if let Dataset::Source(_) = self.catalog.model().transformations[load].source {
+            follower = follower.skipping_exits();
+        }
         let (rows, keys) = match self.follow(&follower, load, changes.breadth) {
             Ok(found) => found,
             Err(error) => return cause_of(error).map(Some),
@@ -113,11 +131,15 @@ impl<'a> Running<'a> {
             let store = &model.stores[own.store].name;
             format!("{} of `{store}`", counted(count, "change"))
         });
+        let in_tables = changes
+            .tables
+            .iter()
+            .map(|own| format!("the changes of `{}`", model.sources[own.source].name));
         Message::info(format!(
             "{} of `{}` affected by {}",
             counted(rows.count as u64, "row"),
             model.dataset_name(model.transformations[load].source),
-            listed(causes.collect(), "store")
+            listed(causes.chain(in_tables).collect(), "store")
         ))
     }
 
@@ -147,11 +169,13 @@ impl<'a> Running<'a> {
     }
 
     /// Whether a failure of the plan's parts is one that only a recomputation can name rightly. The
-    /// affected rows of a view do not know which rows of its stores they are made from.
+    /// affected rows of a view do not know which rows of its stores they are made from, nor do those of a
+    /// Delta table know their files.
     pub(super) fn needs_recomputation_to_name(&self, error: &Error) -> bool {
         let loads = &self.catalog.model().transformations;
-        let is_from_view = |(load, _): (LoadId, _)| matches!(loads[load].source, Dataset::View(_));
-        is_about_rows(error) && self.plan.changes().is_some_and(is_from_view)
+        let lacks_places =
+            |(load, _): (LoadId, _)| !matches!(loads[load].source, Dataset::Store(_));
+        is_about_rows(error) && self.plan.changes().is_some_and(lacks_places)
     }
 }
 
@@ -177,6 +201,10 @@ fn cause_of(error: Error) -> Result<RecomputeCause> {
         Ok(RecomputeCause::TooManyChanges)
     } else if error.detail::<NeedsState>().is_some() {
         Ok(RecomputeCause::StateDecides)
+    } else if let Some(PastIsGone(table)) = error.detail() {
+        Ok(RecomputeCause::ChangesVacuumed(table.clone()))
+    } else if let Some(FeedIsShort(table)) = error.detail() {
+        Ok(RecomputeCause::FeedIsShort(table.clone()))
     } else if is_about_rows(&error) {
         Ok(RecomputeCause::NotFollowed)
     } else {

@@ -28,6 +28,9 @@ impl<'a> Running<'a> {
             Selection::Store(store) => {
                 self.read_dataset(place, Dataset::Store(*store), MissingFiles::default())?
             }
+            Selection::Table(source) => {
+                self.read_dataset(place, Dataset::Source(*source), MissingFiles::Fail)?
+            }
             Selection::View(view, missing_files) => {
                 self.read_dataset(place, Dataset::View(*view), *missing_files)?
             }
@@ -53,7 +56,7 @@ impl<'a> Running<'a> {
 
     /// The part's transformation in this process. This opens the stores that it looks up.
     pub(super) fn transform(&mut self, place: usize) -> Result<Transform<'a>> {
-        let records = self.expected_records(&self.plan.parts[place].input)?;
+        let records = self.expected_records(&self.plan.parts[place])?;
         let catalog = self.catalog.expecting(records);
         let transform = Transform::of_part(&catalog, self.plan, place, self.layout)?;
         self.profile.ended(Phase::Lookups);
@@ -61,15 +64,18 @@ impl<'a> Running<'a> {
     }
 
     /// A generous guess at how many records a part reads. No result depends on it.
-    fn expected_records(&self, input: &Selection) -> Result<Option<u64>> {
+    fn expected_records(&self, part: &Part) -> Result<Option<u64>> {
         const LEAST_RECORD_BYTES: u64 = 16;
         let in_file = |file: &SourceFile| file.stamp.size / LEAST_RECORD_BYTES;
-        Ok(match input {
+        Ok(match &part.input {
             Selection::Source(_, SourceRecords::Files(files)) => {
                 Some(files.iter().map(in_file).sum())
             }
             Selection::Source(_, SourceRecords::Query(copy)) => Some(in_file(copy)),
             Selection::Store(store) => Some(self.catalog.table(*store)?.rows() as u64),
+            Selection::Table(source) if part.earlier_input.is_none() => {
+                self.catalog.known_delta_table(*source)?.rows()?
+            }
             _ => None,
         })
     }
@@ -98,6 +104,10 @@ impl<'a> Running<'a> {
         if let Some(earlier) = &part.earlier_input {
             for &(store, entries) in &earlier.stores {
                 catalog = catalog.with_table(store, catalog.table(store)?.at(entries)?);
+            }
+            for (&source, &version) in &earlier.tables {
+                let table = catalog.known_delta_table(source)?.at(version)?;
+                catalog = catalog.with_delta_table(source, table.into());
             }
             catalog = catalog.with_only_files(earlier.files.clone());
         }

@@ -154,12 +154,11 @@ impl Running<'_> {
                 .job_named(name)
                 .map(|job| &self.catalog.workspace.definition.dependencies.needs[job]);
             match needs {
-                Ok(needs) => stores.extend(
-                    needs
-                        .streamed
-                        .iter()
-                        .map(|&store| format!("`{}`", model.stores[store].name)),
-                ),
+                Ok(needs) => {
+                    let own = needs.streamed.iter().map(|&id| &model.stores[id].name);
+                    let tables = needs.sources.iter().map(|&id| &model.sources[id].name);
+                    stores.extend(own.chain(tables).map(|name| format!("`{name}`")));
+                }
                 Err(_) => _ = stores.insert(format!("the load `{name}`")),
             }
         }
@@ -183,6 +182,14 @@ impl Running<'_> {
             _ => String::new(),
         };
         let key = duplicate.key;
+        let load = &self.catalog.model().transformations[self.plan.parts[duplicate.part].load];
+        if !load.fails_on_duplicates {
+            return Error::failed(format!(
+                "two records have the same key, {key}, and the rows of a Delta table have no order that would say \
+                 which overwrites the other; name one on `{}`: `order = [\"FIELD\"]`",
+                load.name
+            ));
+        }
         Error::failed(format!(
             "two records have the same key, {key}{places}, and `duplicates` is \"fail\""
         ))

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use rulefold_rules::model::{Dataset, Field, LoadId, Model, Store, StoreId};
+use rulefold_rules::model::{Dataset, Field, LoadId, Model, SourceId, Store, StoreId};
 use rulefold_rules::program::{Given, Lookup, Output, Program};
 use rulefold_rules::view::Relation;
 
@@ -52,9 +52,9 @@ fn add_named_types<'t>(model: &Model, texts: impl Iterator<Item = &'t String>, b
 /// the load's records.
 pub(super) fn of_follower(catalog: &Catalog, load: LoadId, records: &Relation) -> Result<Basis> {
     let mut basis = of_load(catalog, load)?;
-    let Some(view) = &records.inner else {
+    if let Dataset::Store(_) = records.from {
         return Ok(basis);
-    };
+    }
     let model = catalog.model();
     let mut used = BTreeSet::new();
     for relation in records.with_parts() {
@@ -66,10 +66,10 @@ pub(super) fn of_follower(catalog: &Catalog, load: LoadId, records: &Relation) -
             Dataset::Store(store) => {
                 add_fields(catalog, "rows", store, &relation.reads, &mut used)?
             }
-            Dataset::Source(_) => {}
+            Dataset::Source(source) => add_source(catalog, source, &mut used),
         }
     }
-    for program in programs_of(view) {
+    for program in programs_of(records) {
         catalog.check_parameters(&program.givens)?;
         used.extend(program.borrowed.iter().cloned());
         for lookup in &program.lookups {
@@ -85,6 +85,19 @@ pub(super) fn of_follower(catalog: &Catalog, load: LoadId, records: &Relation) -
     let summed = &catalog.workspace.definition.plans[load].summed_inputs;
     basis.rules = digest(json(&(&basis.rules, used, summed))?.as_bytes());
     Ok(basis)
+}
+
+/// Describes how the values of a Delta table become those of a source's fields.
+fn add_source(catalog: &Catalog, id: SourceId, used: &mut BTreeSet<String>) {
+    let model = catalog.model();
+    let source = &model.sources[id];
+    let name = source.name.key();
+    let zone = model.time_zone.name().unwrap_or_default();
+    used.insert(format!("table {name} {zone} {}", source.canonical));
+    let fields: Vec<usize> = (0..source.fields.len()).collect();
+    let definition = &catalog.workspace.definition;
+    let with_exits = definition.project(Dataset::Source(id), &fields);
+    used.extend(with_exits.program.borrowed);
 }
 
 /// The programs of all formulas of a planned relation, and of those that it reads.

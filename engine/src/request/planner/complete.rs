@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use rulefold_rules::model::{Dataset, Kind};
+use rulefold_rules::model::Kind;
 
 use super::Planner;
 use super::jobs::loads_into;
@@ -175,10 +175,7 @@ impl Planner<'_> {
         {
             columns.push(SystemColumn::Mode);
         }
-        if parts
-            .iter()
-            .any(|part| self.load(part.load).fails_on_duplicates)
-        {
+        if parts.iter().any(|part| part.refuses_duplicates) {
             columns.push(SystemColumn::Line);
         }
 
@@ -197,12 +194,9 @@ impl Planner<'_> {
             .collect::<BTreeSet<_>>()
         {
             let job = self.catalog.workspace.job_named(&self.key_of(load))?;
-            match self.load(load).source {
-                // What a load has taken from files does not follow the stores that it has looked up.
-                Dataset::Source(_) => {}
-                Dataset::Store(_) | Dataset::View(_) => {
-                    stores.extend(self.definition.dependencies.needs[job].stores())
-                }
+            // What a load has taken from files does not follow the stores that it has looked up.
+            if !self.is_from_deliveries(load) {
+                stores.extend(self.definition.dependencies.needs[job].stores());
             }
         }
         for &enrichment in &self.draft.enrichments {
@@ -266,6 +260,7 @@ impl Planner<'_> {
             }
             Selection::Source(_, SourceRecords::Query(_)) => Some(DriverCause::ReadsDatabase),
             Selection::Source(_, SourceRecords::Stacked(_)) => Some(DriverCause::RetriesStack),
+            Selection::Table(_) => Some(DriverCause::ReadsDeltaTable),
             Selection::Changes(_) => Some(DriverCause::ReadsChanges),
             Selection::View(..) => Some(DriverCause::ReadsView),
         }

@@ -14,7 +14,7 @@ use super::Planner;
 use super::basis::{name_in_basis, of_follower, programs_of};
 use crate::error::Result;
 use crate::post::Inexact;
-use crate::request::plan::{Breadth, Changes, RecomputeCause, StoreChanges};
+use crate::request::plan::{Breadth, Changes, RecomputeCause, StoreChanges, TableChanges};
 use crate::table::{
     Basis, FieldChange, LoadMode, Position, PostedRequest, StorePosition, Table, bytes_for_changes,
     bytes_of_change,
@@ -68,8 +68,7 @@ impl Planner<'_> {
     }
 
     fn is_delta_from_store(&self, load: LoadId) -> bool {
-        let load = self.load(load);
-        matches!(load.source, Dataset::Store(_)) && load.mode == Mode::Delta
+        self.is_from_one_table(load) && self.load(load).mode == Mode::Delta
     }
 
     /// For a load whose contribution is what its rules made of its stores at this position. First
@@ -85,6 +84,11 @@ impl Planner<'_> {
             Untaken::Changes(stores) => stores,
             Untaken::Unknown(cause) => return Ok(Course::Recompute(cause)),
         };
+        let tables = match self.untaken_of_tables(id, &was.tables)? {
+            Ok(tables) => tables,
+            Err(cause) => return Ok(Course::Recompute(cause)),
+        };
+        let is_unchanged = stores.is_empty() && tables.is_empty();
         if was.basis.is_of_format_1 && self.may_treat_nulls_otherwise(id, was)? {
             return Ok(Course::Recompute(RecomputeCause::NullsInFormat1));
         }
@@ -93,18 +97,22 @@ impl Planner<'_> {
         }
         // A delta from a store waits for changes, whatever its rules read. Other loads stand for all
         // of their source as it is in each run.
-        if stores.is_empty() && self.is_delta_from_store(id) {
+        if is_unchanged && self.is_delta_from_store(id) {
             return Ok(Course::Nothing);
         }
         if let Some(cause) = self.obstacle_in_rules(id, &records) {
             return Ok(Course::Recompute(cause));
         }
-        if stores.is_empty() {
+        if is_unchanged {
             return Ok(Course::Nothing);
+        }
+        if self.needs_order_of_table(id, &records) {
+            return Ok(Course::Recompute(RecomputeCause::SortsDeltaTable));
         }
         let changes = Changes {
             stores,
-            most_rows: self.most_affected_rows(&records)?,
+            tables,
+            most_rows: self.most_affected_rows(id, &records)?,
             breadth: self.draft.breadth,
         };
         let obstacle = self.obstacle_in_target(id, &changes);
@@ -120,6 +128,7 @@ impl Planner<'_> {
         let mut position = Position {
             source: StorePosition::default(),
             stores: BTreeMap::new(),
+            tables: self.delta_positions(load)?,
             basis: of_follower(self.catalog, load, &records)?,
         };
         for store in scanned_stores(&records) {
@@ -276,7 +285,13 @@ impl Planner<'_> {
         let mut lookups = self.definition.plans[load].program.lookups.iter();
         let loops_over_source =
             lookups.any(|lookup| self.load(load).source == Dataset::Store(lookup.store));
-        changes.stores.iter().all(is_appended) && !loops_over_source && !self.keeps_state(load)
+        let is_appended_to_table = |own: &TableChanges| {
+            own.are_appended && self.load(load).source == Dataset::Source(own.source)
+        };
+        changes.stores.iter().all(is_appended)
+            && changes.tables.iter().all(is_appended_to_table)
+            && !loops_over_source
+            && !self.keeps_state(load)
     }
 
     /// Whether the load's new results would come last in a rebuild too, and no earlier ones go.
@@ -343,7 +358,7 @@ impl Planner<'_> {
         Ok(None)
     }
 
-    fn most_affected_rows(&self, records: &Relation) -> Result<usize> {
+    fn most_affected_rows(&self, load: LoadId, records: &Relation) -> Result<usize> {
         // Rows of several loads from format 1 may not be recomputed, so there the slow way is the only one.
         if self.has_mixed_fold() {
             return Ok(usize::MAX);
@@ -351,6 +366,10 @@ impl Planner<'_> {
         let mut most = ALWAYS_WORTH_TAKING;
         for store in scanned_stores(records) {
             most = most.max(self.catalog.table(store)?.rows() / ROWS_PER_AFFECTED);
+        }
+        for source in self.catalog.delta_tables_of(load) {
+            let rows = self.catalog.known_delta_table(source)?.rows()?;
+            most = most.max(rows.unwrap_or(0) as usize / ROWS_PER_AFFECTED);
         }
         Ok(self
             .catalog

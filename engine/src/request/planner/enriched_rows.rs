@@ -165,6 +165,9 @@ impl Planner<'_> {
             .collect();
         let mut sources = Vec::new();
         for &source in &needs.sources {
+            if catalog.is_delta_table(source) {
+                continue;
+            }
             sources.push(SourceFiles {
                 source,
                 files: catalog.workspace.files(source, catalog.parameters())?,

@@ -1,4 +1,5 @@
-//! Plans a load from a store or a view, whose one contribution follows its source.
+//! Plans a load from a store or a view, whose one contribution follows its source. Another engine's
+//! Delta table counts as a store here.
 //!
 //! The cheap way is to take only the changes of the stores: run the rules on the affected rows as they
 //! were and take those results back, and then run them on those rows as they are and add those. Where
@@ -27,6 +28,7 @@ impl Planner<'_> {
             Course::TakeChanges(changes) => self.take_changes(load, changes),
             Course::Recompute(cause) => {
                 self.guard_earlier_values(load)?;
+                self.guard_other_table(load)?;
                 self.recompute(load, cause)
             }
         }
@@ -39,13 +41,9 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether the load reads nothing but stores.
+    /// Whether the load reads nothing but stores and Delta tables.
     pub(super) fn is_from_stores(&self, load: LoadId) -> bool {
-        match self.load(load).source {
-            Dataset::Source(_) => false,
-            Dataset::Store(_) => true,
-            Dataset::View(view) => self.definition.view(view).needs.sources.is_empty(),
-        }
+        !self.is_from_deliveries(load) && self.sources_of_view(load).is_empty()
     }
 
     /// A delta that chooses its records by a parameter must not lose those of the earlier value.
@@ -129,12 +127,14 @@ impl Planner<'_> {
         };
         let context = self.current_context(load)?;
         let stores = self.versions_of_input(load)?;
+        let tables = self.delta_positions(load)?;
         let request = self.options.request;
         self.ledger.extend(id);
         let delivery = self.ledger.get_mut(id)?;
         // Each run of a snapshot is a delivery of its own, which can be withdrawn.
         if let Content::Snapshot(snapshot) = &mut delivery.content {
             snapshot.stores = stores;
+            snapshot.tables = tables;
             delivery.request = request;
             delivery.taken_with = context.clone();
         }
@@ -148,7 +148,7 @@ impl Planner<'_> {
         let only_appends = self.only_appends(load, &changes);
         let may_overwrite = self.appends_in_order(load, &changes);
         let has_extremes = self.schema.has(Aggregation::Min) || self.schema.has(Aggregation::Max);
-        self.draft.needs_whole_rows = self.load(load).fails_on_duplicates
+        self.draft.needs_whole_rows = self.refuses_duplicates(load)
             || (self.schema.is_ordered() && !may_overwrite)
             || (has_extremes && !only_appends);
 
@@ -223,7 +223,7 @@ impl Planner<'_> {
         let input = match self.load(load).source {
             Dataset::Store(store) => Selection::Store(store),
             Dataset::View(view) => Selection::View(view, MissingFiles::FailInJoins),
-            Dataset::Source(_) => return Err(Error::internal(format!("`{key}` follows a source"))),
+            Dataset::Source(source) => Selection::Table(source),
         };
         let tracking = self.note_position(load)?;
         let part = Part {

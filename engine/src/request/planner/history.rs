@@ -8,23 +8,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rulefold_rules::model::{Dataset, LoadId, Mode, Model};
 
+use super::basis::of_follower;
 use super::rereading::Locator;
 use super::snapshots::SnapshotInput;
 use super::{Choices, Planner};
 use crate::error::{Error, Result};
 use crate::report::Message;
 use crate::request::plan::{Action, Selection, SourceRecords};
-use crate::table::{
-    Content, Dating, Delivery, Extract, FileOrigin, Snapshot, Table, TableVersions, TakenFile,
-};
+use crate::table::{Content, Dating, Delivery, Extract, FileOrigin, Snapshot, Table, TakenFile};
 use crate::text::listed;
 
 impl Planner<'_> {
     /// Whether the load has `history`, and reads all of its source each time.
     pub(super) fn takes_extracts(&self, load: LoadId) -> bool {
-        let load = self.load(load);
-        load.history.is_some()
-            && (load.mode == Mode::Snapshot || !matches!(load.source, Dataset::Source(_)))
+        let definition = self.load(load);
+        definition.history.is_some()
+            && (definition.mode == Mode::Snapshot || !self.is_from_deliveries(load))
     }
 
     fn has_record_days(&self, load: LoadId) -> bool {
@@ -67,9 +66,17 @@ impl Planner<'_> {
         self.take_extract(load)
     }
 
-    /// Whether the load is a delta from a store, and nothing that it reads has changed.
+    /// Whether the load is a delta from a store or a Delta table, and nothing that it reads has changed.
     fn has_taken_its_store(&self, id: LoadId) -> Result<bool> {
         let load = self.load(id);
+        if let Dataset::Source(_) = load.source
+            && let Some(was) = self.state_of(id).and_then(|state| state.position.as_ref())
+            && load.mode == Mode::Delta
+        {
+            let untaken = self.untaken_of_tables(id, &was.tables)?;
+            let basis = of_follower(self.catalog, id, &self.definition.records_of(id))?;
+            return Ok(untaken.is_ok_and(|changes| changes.is_empty()) && was.basis == basis);
+        }
         let (Dataset::Store(store), Mode::Delta) = (load.source, load.mode) else {
             return Ok(false);
         };
@@ -102,7 +109,7 @@ impl Planner<'_> {
             query,
             files: self.files_to_take(id, &input.files),
             is_from_stores: false,
-            stores: TableVersions::new(),
+            ..Snapshot::default()
         });
         let key = self.key_of(id);
         let mut delivery = Delivery::new(
@@ -115,7 +122,7 @@ impl Planner<'_> {
         delivery.history = Some(Dating::Extract(Extract {
             day: None,
             has_record_days: self.has_record_days(id),
-            ends_keys: load.mode == Mode::Snapshot || matches!(load.source, Dataset::Store(_)),
+            ends_keys: load.mode == Mode::Snapshot || self.is_from_one_table(id),
         }));
         self.ledger.insert(place, delivery.clone());
         self.guard_empty_sources(id);
@@ -123,10 +130,8 @@ impl Planner<'_> {
         // This gives it a slice and a scope, although there is no contribution that it replaces.
         part.action = Action::Replace;
         self.draft.parts.push(part);
-        self.state_mut(id).position = match load.source {
-            Dataset::Store(_) => Some(self.position(id)?),
-            Dataset::Source(_) | Dataset::View(_) => None,
-        };
+        let position = self.is_from_one_table(id).then(|| self.position(id));
+        self.state_mut(id).position = position.transpose()?;
         Ok(())
     }
 

@@ -7,10 +7,10 @@
 //!
 //! | The task | Planned in |
 //! |---|---|
-//! | A delta or full load from files | `files`, with `standing`, `names`, `placing` and `doubts` |
+//! | A delta or full load from files | `files`, with `standing`, `names`, `placing`, `overwritten` and `doubts` |
 //! | A delta or full load from a database | `database`, with `late_rows` and `lost_rows` |
 //! | A snapshot of anything | `snapshots` |
-//! | Any other load from a store or view, and the changes of a snapshot from stores | `following`, with `course`, `basis` and `view_reads` |
+//! | Any other load from a store, a Delta table or a view, and the changes of a snapshot from those | `following`, with `course`, `basis`, `delta_tables` and `view_reads` |
 //! | A load with `history` that reads all of its source | `history` |
 //! | The retry of an error stack | `retry` |
 //! | An enrichment | `enrichments`, with `enriched_rows` |
@@ -28,6 +28,7 @@ mod basis;
 mod complete;
 mod course;
 mod database;
+mod delta_tables;
 mod departed;
 mod doubts;
 mod enriched_rows;
@@ -44,6 +45,7 @@ mod merged_reads;
 mod migrated;
 mod missing;
 mod names;
+mod overwritten;
 mod parts;
 mod past;
 mod placing;
@@ -73,6 +75,7 @@ use rulefold_rules::model::{
     Dataset, EnrichmentId, JobId, LoadId, Mode, Model, StoreId, Transformation,
 };
 
+pub(super) use self::delta_tables::cause_of_gap;
 pub(super) use self::doubts::{change_refusal, order_refusal};
 pub(crate) use self::jobs::jobs_of_rebuild;
 use self::ledger::Ledger;
@@ -188,7 +191,7 @@ pub(crate) fn plan(
     // After years of loads, opening the target and listing the files each take a while.
     let (table, ()) = rayon::join(
         || catalog.table(target),
-        || prefetch(task, catalog.model(), listing),
+        || prefetch(task, catalog, listing),
     );
     let table = match table {
         Ok(table) => table,
@@ -219,9 +222,10 @@ pub(crate) fn plan(
     }
 }
 
-fn prefetch(task: &Task, model: &Model, listing: &dyn Listing) {
+fn prefetch(task: &Task, catalog: &Catalog, listing: &dyn Listing) {
     if let Task::Load(load) = *task
-        && let Dataset::Source(source) = model.transformations[load].source
+        && let Dataset::Source(source) = catalog.model().transformations[load].source
+        && !catalog.is_delta_table(source)
     {
         listing.prefetch(source);
     }
@@ -338,11 +342,12 @@ impl<'a> Planner<'a> {
     }
 
     fn plan_load(&mut self, id: LoadId) -> Result<()> {
+        self.check_delta_tables(id)?;
         self.check_takes_no_others_place(id)?;
         self.drop_departed_followers()?;
         let load = self.load(id);
         // A delta from a source only adds to what it has taken.
-        if load.mode != Mode::Delta || !matches!(load.source, Dataset::Source(_)) {
+        if load.mode != Mode::Delta || !self.is_from_deliveries(id) {
             self.check_past_may_go(id)?;
         }
         let Some(reading) = self.reading_of_load(id)? else {

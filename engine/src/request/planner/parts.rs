@@ -279,6 +279,7 @@ impl Planner<'_> {
             request: self.options.request,
             action: Action::Add,
             tracking: Tracking::Pinned,
+            refuses_duplicates: self.refuses_duplicates(load),
             own_target: OwnTarget::AsStored,
             continues_state: false,
             earlier_input: None,

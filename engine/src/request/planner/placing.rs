@@ -19,7 +19,7 @@ use crate::source::{SourceFile, Supplier};
 use crate::table::{Content, Delivery, DeliveryId, FileOrigin, TakenWith};
 
 /// The folds that must be read again, each with the name of a file that belongs inside it.
-type Folds = BTreeMap<DeliveryId, String>;
+pub(super) type Folds = BTreeMap<DeliveryId, String>;
 
 impl Planner<'_> {
     /// Lists the changed and the new files. Gives the first place from which on the load's deliveries
@@ -30,6 +30,7 @@ impl Planner<'_> {
         arrivals: &mut Arrivals,
     ) -> Result<usize> {
         let mut folds = BTreeMap::new();
+        let first_gone = self.drop_overwritten(files, arrivals, &mut folds)?;
         let last_name = self.named_files(files.load).pop().map(|(key, _)| key);
         for (file, latest) in std::mem::take(&mut arrivals.changed) {
             let is_last = last_name
@@ -53,10 +54,11 @@ impl Planner<'_> {
             self.reread_folds(files, folds)?;
         }
         let deliveries = &self.ledger.deliveries;
-        Ok(deliveries
+        let first_incoming = deliveries
             .iter()
-            .position(|delivery| self.ledger.is_incoming(delivery.id))
-            .unwrap_or(deliveries.len()))
+            .position(|delivery| self.ledger.is_incoming(delivery.id));
+        let changed = first_incoming.into_iter().chain(first_gone);
+        Ok(changed.fold(deliveries.len(), usize::min))
     }
 
     /// Puts the added versions and the new files that come last into the order in which they were written.
@@ -141,7 +143,7 @@ impl Planner<'_> {
     }
 
     /// What a changed file means. `None` if the project has not said.
-    fn on_change(&self, files: FileLoad) -> Option<OnChange> {
+    pub(super) fn on_change(&self, files: FileLoad) -> Option<OnChange> {
         let is_full = self.load(files.load).mode == Mode::Full;
         match self.definition.model.sources[files.source].on_change {
             Some(chosen) => Some(chosen),
@@ -342,7 +344,7 @@ impl Planner<'_> {
 
     /// A repair goes with the file that brought its records. One without the export's columns may
     /// hold records of several files, and then it is not known which.
-    fn check_repairs_can_go(&self, file: &str, repairs: &[Delivery]) -> Result<()> {
+    pub(super) fn check_repairs_can_go(&self, file: &str, repairs: &[Delivery]) -> Result<()> {
         let is_shared = |repair: &&Delivery| repair.repaired().is_some_and(|of| of.len() > 1);
         match repairs.iter().find(is_shared) {
             Some(repair) => Err(Error::failed(format!(

@@ -37,6 +37,7 @@ impl Planner<'_> {
         }
         self.rebuild_departed(&mut missing)?;
         for &load in &loads {
+            self.check_delta_tables(load)?;
             if self.state_of(load).is_none() && !self.options.choices.force {
                 self.check_former_target(load)?;
             }
@@ -209,11 +210,11 @@ impl Planner<'_> {
             (Dataset::Source(source), Some(database)) => {
                 self.rebuild_query(id, source, database, missing)
             }
-            (Dataset::Source(source), None) => {
+            (Dataset::Source(source), None) if self.is_from_deliveries(id) => {
                 self.forget_cursor_if_reads_go(id);
                 self.rebuild_files(id, source, missing)
             }
-            (Dataset::Store(_), _) => {
+            (Dataset::Source(_) | Dataset::Store(_), _) => {
                 if self.options.choices.parameters != Some(Parameters::Current) {
                     self.guard_earlier_values(id)?;
                 }
@@ -231,8 +232,10 @@ impl Planner<'_> {
         missing: &mut Reasons,
     ) -> Result<()> {
         let load = self.load(id);
+        let follows = self.is_from_one_table(id);
         let is_of_its_kind = |delivery: &Delivery| match (&delivery.content, load.source) {
             (content, _) if load.mode == Mode::Snapshot => matches!(content, Content::Snapshot(_)),
+            (content, _) if follows => *content == Content::Following,
             (Content::Repair { .. }, Dataset::Source(_)) => true,
             (Content::File(file), Dataset::Source(_)) => {
                 !reads_database || file.origin != FileOrigin::Path
@@ -240,8 +243,10 @@ impl Planner<'_> {
             (Content::Query { .. }, Dataset::Source(source)) => {
                 self.definition.model.sources[source].database.is_some()
             }
-            (Content::Following, Dataset::Store(_) | Dataset::View(_))
-            | (Content::View { .. } | Content::Accumulated, Dataset::View(_)) => true,
+            (
+                Content::Following | Content::View { .. } | Content::Accumulated,
+                Dataset::View(_),
+            ) => true,
             _ => false,
         };
         let key = self.key_of(id);

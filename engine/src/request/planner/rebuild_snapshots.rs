@@ -39,7 +39,7 @@ impl Planner<'_> {
                 let context = self.context_of_replay(load, delivery)?;
                 if context.parameters == delivery.taken_with.parameters {
                     replay = self
-                        .input_of_snapshot(load, snapshot, &locator)?
+                        .input_of_snapshot(load, snapshot, &context, &locator)?
                         .map(|input| (&snapshot.slice, input, context));
                 }
             }
@@ -104,6 +104,7 @@ impl Planner<'_> {
         &mut self,
         load: LoadId,
         snapshot: &Snapshot,
+        context: &TakenWith,
         locator: &Locator,
     ) -> Result<Option<SnapshotInput>> {
         let mut files = Vec::new();
@@ -132,7 +133,11 @@ impl Planner<'_> {
         else {
             return Ok(None);
         };
+        let Some(tables) = self.earlier_tables(load, &snapshot.tables, context)? else {
+            return Ok(None);
+        };
         let earlier = EarlierInput {
+            tables,
             stores,
             files: files.iter().map(|file| file.name.clone()).collect(),
         };
@@ -140,6 +145,7 @@ impl Planner<'_> {
             selection,
             files,
             stores: snapshot.stores.clone(),
+            tables: snapshot.tables.clone(),
             earlier: Some(earlier),
         }))
     }

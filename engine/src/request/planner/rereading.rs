@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use rulefold_rules::model::{Dataset, LoadId, Model, SourceId};
+use rulefold_rules::model::{Dataset, LoadId, Model, Source, SourceId};
 
 use super::history::past_lost_by_rollback;
 use super::ledger::Input;
@@ -22,6 +22,7 @@ pub(crate) struct Locator<'a> {
     listing: &'a dyn Listing,
     /// Under their plain names.
     listed: HashMap<String, SourceFile>,
+    sources: Vec<&'a Source>,
     /// Whether a file counts as long as it is at its path, although no source lists it.
     looks_at_paths: bool,
     /// The plain names of the listed files, under their sizes.
@@ -40,18 +41,20 @@ struct Search {
 impl<'a> Locator<'a> {
     /// A source that cannot be listed has no files.
     pub fn new(
-        model: &Model,
+        model: &'a Model,
         listing: &'a dyn Listing,
         sources: impl IntoIterator<Item = SourceId>,
     ) -> Locator<'a> {
         let mut locator = Locator {
             listing,
             listed: HashMap::new(),
+            sources: Vec::new(),
             looks_at_paths: false,
             by_size: OnceCell::new(),
             searches: RefCell::default(),
         };
         for source in sources {
+            locator.sources.push(&model.sources[source]);
             // With other parameters, the source would list other files.
             locator.looks_at_paths |= !model.sources[source].path_parameters.is_empty();
             for file in listing.files(source).into_iter().flatten() {
@@ -72,9 +75,13 @@ impl<'a> Locator<'a> {
         if !may_be_unlisted {
             return None;
         }
-        ["", ".gz", ".zst"]
+        let mut file = ["", ".gz", ".zst"]
             .iter()
-            .find_map(|ending| self.listing.file_at(&format!("{name}{ending}")))
+            .find_map(|ending| self.listing.file_at(&format!("{name}{ending}")))?;
+        for source in &self.sources {
+            file.note_partitions(source);
+        }
+        Some(file)
     }
 
     /// The file, if it still has the bytes that were taken.

@@ -470,6 +470,7 @@ impl Comeback {
         for earlier in &mut self.deliveries {
             if let (Content::File(file), Some(later)) = (&mut earlier.content, withdrawn.file())
                 && plain_name(&file.name) != plain_name(&later.name)
+                && !self.step.overwritten.contains(&earlier.id)
             {
                 file.name = later.name.clone();
             }

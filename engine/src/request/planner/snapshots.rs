@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::request::plan::{Action, EarlierInput, Guard, GuardCondition, Selection, SourceRecords};
 use crate::source::{SourceFile, Supplier};
 use crate::table::{
-    Content, Delivery, DeliveryId, FileOrigin, Snapshot, TableVersions, TakenFile, TakenWith,
+    Content, Delivery, DeliveryId, DeltaPositions, FileOrigin, Snapshot, TableVersions, TakenFile,
+    TakenWith,
 };
 
 /// What a run of a snapshot reads.
@@ -24,6 +25,7 @@ pub(super) struct SnapshotInput {
     pub files: Vec<SourceFile>,
     /// The same for stores.
     pub stores: TableVersions,
+    pub tables: DeltaPositions,
     /// For a run that is made again, how its input differs from today's.
     pub earlier: Option<EarlierInput>,
 }
@@ -60,8 +62,9 @@ impl Planner<'_> {
             return Ok(None);
         };
         // Scope values that the stores have lost since can be made again only from the earlier run.
-        let has_other_stores =
-            self.is_from_stores(load) && snapshot.stores != self.versions_of_input(load)?;
+        let has_other_stores = (self.is_from_stores(load)
+            && snapshot.stores != self.versions_of_input(load)?)
+            || snapshot.tables != self.delta_positions(load)?;
         let is_alike = !latest.is_withdrawn
             && !has_other_stores
             && snapshot.slice.is_some()
@@ -135,6 +138,9 @@ impl Planner<'_> {
                 files = self.files_of_view(load)?;
                 Selection::View(view, MissingFiles::Fail)
             }
+            Dataset::Source(source) if self.catalog.is_delta_table(source) => {
+                Selection::Table(source)
+            }
             Dataset::Source(source) => match self
                 .catalog
                 .workspace
@@ -155,6 +161,7 @@ impl Planner<'_> {
             selection,
             files,
             stores: self.versions_of_input(load)?,
+            tables: self.delta_positions(load)?,
             earlier: None,
         })
     }
@@ -178,12 +185,12 @@ impl Planner<'_> {
         }
     }
 
-    /// The sources that the load reads through a view.
+    /// The sources that the load reads through a view, but for Delta tables.
     pub(super) fn sources_of_view(&self, load: LoadId) -> BTreeSet<SourceId> {
-        match self.load(load).source {
-            Dataset::View(view) => self.definition.view(view).needs.sources.clone(),
-            _ => BTreeSet::new(),
-        }
+        let Dataset::View(view) = self.load(load).source else {
+            return BTreeSet::new();
+        };
+        &self.definition.view(view).needs.sources - &self.catalog.delta_tables_of(load)
     }
 
     pub(super) fn is_database(&self, source: SourceId) -> bool {
@@ -401,6 +408,7 @@ impl Planner<'_> {
             files: self.files_to_take(id, &input.files),
             is_from_stores: self.is_from_stores(id),
             stores: input.stores,
+            tables: input.tables,
         };
 
         // Its stacked records are read again, and a withdrawn run need be remembered no longer once
@@ -468,7 +476,9 @@ impl Planner<'_> {
         }
         let part = self.draft.parts.len();
         let mut sources = self.sources_of_view(id);
-        if let Dataset::Source(source) = load.source {
+        if let Dataset::Source(source) = load.source
+            && self.is_from_deliveries(id)
+        {
             sources.insert(source);
         }
         for source in sources {

@@ -60,6 +60,9 @@ pub(super) fn is_same_file(
     if file.is_frame() || taken.origin == FileOrigin::Frame {
         return Ok(has_same_name);
     }
+    if !has_same_name && !file.is_in_partitions_of(&taken.name) {
+        return Ok(false);
+    }
     let has_same_size = file.stamp.size == taken.size;
     let has_same_stamp = taken.changed == Some(file.stamp.changed)
         && (taken.inode.is_none() || taken.inode == file.stamp.inode);

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::names::plain_name;
+use super::overwritten::Successors;
 use crate::error::Result;
 use crate::request::stack::Stack;
 use crate::runtime::Runtime;
@@ -19,6 +20,8 @@ pub(super) struct Step {
     /// The places before of the files that it has taken off the list, and of their repairs, under the
     /// files' plain names.
     gone: HashMap<String, Vec<usize>>,
+    /// Those among them that files of other names have overwritten. Each is under the name of one of these.
+    pub overwritten: HashSet<DeliveryId>,
 }
 
 impl Step {
@@ -45,24 +48,33 @@ impl Step {
             before,
             after,
             gone: HashMap::new(),
+            overwritten: HashSet::new(),
         };
-        step.gone = step.find_gone();
+        // What a rebuild drops has not been overwritten.
+        let may_overwrite = !table.entry(posted.version)?.commit.rebuilds;
+        (step.gone, step.overwritten) = step.find_gone(may_overwrite);
         Ok(Some(step))
     }
 
-    fn find_gone(&self) -> HashMap<String, Vec<usize>> {
+    fn find_gone(&self, may_overwrite: bool) -> (HashMap<String, Vec<usize>>, HashSet<DeliveryId>) {
         let after = self.after.state.history.deliveries.iter();
         let brought = after.filter(|delivery| !self.places_before.contains_key(&delivery.id));
         let mut brought_names = HashSet::new();
         let mut names_of_contents = HashMap::new();
+        let mut successors: HashMap<&Option<String>, Successors> = HashMap::new();
         for delivery in brought {
             if let Some(file) = delivery.file() {
                 let name = plain_name(&file.name);
                 brought_names.insert((&delivery.load, name));
+                successors
+                    .entry(&delivery.load)
+                    .or_default()
+                    .add(name, file.size);
                 names_of_contents.insert((&delivery.load, &file.fingerprint, file.modified), name);
             }
         }
         let mut gone: HashMap<String, Vec<usize>> = HashMap::new();
+        let mut overwritten = HashSet::new();
         for (place, delivery) in self.deliveries_before().iter().enumerate() {
             if delivery.is_withdrawn || self.places_after.contains_key(&delivery.id) {
                 continue;
@@ -73,12 +85,20 @@ impl Step {
                 // A full load may find a file under a new name, and replace it in the same request.
                 if !brought_names.contains(&(&delivery.load, name)) {
                     let content = (&delivery.load, &file.fingerprint, file.modified);
-                    name = names_of_contents.get(&content).copied().unwrap_or(name);
+                    if let Some(renamed) = names_of_contents.get(&content) {
+                        name = renamed;
+                    } else if let Some(new) =
+                        successors.get(&delivery.load).filter(|_| may_overwrite)
+                        && let Some(successor) = new.of(name, file.size)
+                    {
+                        name = successor;
+                        overwritten.insert(delivery.id);
+                    }
                 }
                 gone.entry(name.into()).or_default().push(place);
             }
         }
-        gone
+        (gone, overwritten)
     }
 
     pub fn deliveries_before(&self) -> &[Delivery] {

@@ -109,6 +109,7 @@ impl Listing for Files {
             path: PathBuf::from(name),
             stamp: self.by_name.get(name)?.1,
             supplier: Supplier::Disk,
+            partitions: Vec::new(),
             unpacked_hashes: Default::default(),
         })
     }

@@ -57,7 +57,7 @@ impl Planner<'_> {
             return Ok(None);
         }
         let mut sources = Vec::new();
-        for &source in &needs.sources {
+        for &source in needs.sources.difference(&self.catalog.delta_tables_of(id)) {
             let files = if is_direct && load.mode == Mode::Snapshot {
                 self.files_of_snapshot(id, source)?
             } else {
@@ -103,6 +103,11 @@ impl Planner<'_> {
             versions.push(StoreVersion::of(&*catalog.table(store)?));
         }
         let mut described = Vec::new();
+        for &source in &needs.sources {
+            if let Some(table) = catalog.delta_table(source)? {
+                described.push(table.identity()?);
+            }
+        }
         let mut listed = Vec::new();
         let mut files = Vec::new();
         for own in sources {

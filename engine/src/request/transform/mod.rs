@@ -79,7 +79,7 @@ pub(super) fn merge_options(catalog: &Catalog, plan: &RequestPlan, part: usize) 
     MergeOptions {
         part,
         weight: plan.parts[part].weight(),
-        keeps_records: load.fails_on_duplicates,
+        keeps_records: plan.parts[part].refuses_duplicates,
         keeps_files: load.files == Some(Files::Latest),
     }
 }

@@ -2,8 +2,10 @@
 //! piece for one thread.
 //!
 //! This file opens a file and decodes its batches. `package` presents a batch as records, and
-//! `values` turns Arrow's values into cells. `quirks` has what some writers do differently.
+//! `values` turns Arrow's values into cells, with `nested` ones as JSON. `quirks` has what some
+//! writers do differently.
 
+mod nested;
 mod package;
 mod quirks;
 mod values;
@@ -13,8 +15,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_schema::{DataType, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
@@ -24,10 +26,12 @@ use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type as StoredType;
 use rulefold_rules::value::{Type, Zone};
 
-use self::package::ParquetPackage;
-use super::columns::{Wanted, find_columns};
+pub(super) use self::package::ParquetPackage;
+pub(super) use self::values::field_type;
+use super::columns::{Wanted, find_columns, plain_name};
 use super::currency_signs::SignsMet;
 use super::file::open;
+use super::partition::{Partition, partitions_of};
 use super::text::Cells;
 use super::{FramePart, SourceFile, Supplier};
 use crate::error::{Error, Result, contained};
@@ -44,6 +48,8 @@ pub(crate) struct ParquetFile {
     /// For each stored column, its own time zone. It is empty if none can have one.
     zones: Vec<Option<Zone>>,
     metadata: ArrowReaderMetadata,
+    /// The folders that give it further columns, whose places follow those of its own.
+    pub(super) partitions: Vec<Partition>,
     /// For each wanted column, its place in the file, if the file has it.
     columns: Vec<Option<usize>>,
 }
@@ -73,7 +79,13 @@ impl ParquetFile {
             read_metadata(&opened).map_err(unreadable(&file.name))
         })?;
         let fields = metadata.schema().fields();
-        let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
+        let mut names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
+        let mut partitions = partitions_of(&file.name)?;
+        partitions.retain(|partition| {
+            let name = plain_name(&partition.name);
+            !names.iter().any(|own| plain_name(own) == name)
+        });
+        names.extend(partitions.iter().map(|partition| partition.name.clone()));
         let has_instants =
             (fields.iter()).any(|it| matches!(it.data_type(), DataType::Timestamp(_, Some(_))));
         // A DataFrame's zone is that of Spark's session, and says nothing about its values.
@@ -88,7 +100,27 @@ impl ParquetFile {
             columns: find_columns(&file.name, &names, None, wanted)?,
             zones,
             metadata,
+            partitions,
         })
+    }
+
+    /// The file's own columns.
+    pub(super) fn stored_fields(&self) -> &Fields {
+        self.metadata.schema().fields()
+    }
+
+    /// The same file as one of a table, which says where each wanted column is and what it means.
+    pub(super) fn with_columns(self, columns: Vec<Option<usize>>) -> ParquetFile {
+        ParquetFile {
+            columns,
+            zones: Vec::new(),
+            ..self
+        }
+    }
+
+    /// The names of the columns that it has from its folders.
+    pub fn partition_names(&self) -> impl Iterator<Item = &String> {
+        self.partitions.iter().map(|partition| &partition.name)
     }
 
     /// The time zone that the file gives a wanted column.
@@ -146,6 +178,7 @@ impl ParquetFile {
         signs: &SignsMet,
         visit: Visit,
     ) -> Result<()> {
+        let visit = &mut |package: ParquetPackage| visit(&package);
         if let Supplier::Frame { parts, .. } = &self.file.supplier {
             let part = self.open_part(&parts[piece])?;
             let groups = Groups {
@@ -154,9 +187,24 @@ impl ParquetFile {
             };
             return part.read_groups(groups, fields, cells, signs, visit);
         }
+        self.read_stored(piece..piece + 1, fields, cells, signs, visit)
+    }
+
+    /// The same for some row groups as one piece, and for a visitor that may change each package.
+    pub(super) fn read_stored(
+        &self,
+        numbers: Range<usize>,
+        fields: &[usize],
+        cells: &Cells,
+        signs: &SignsMet,
+        visit: &mut dyn FnMut(ParquetPackage) -> Result<()>,
+    ) -> Result<()> {
         let groups = Groups {
-            numbers: piece..piece + 1,
-            rows_before: self.groups().take(piece).fold(0, u64::saturating_add),
+            rows_before: self
+                .groups()
+                .take(numbers.start)
+                .fold(0, u64::saturating_add),
+            numbers,
         };
         self.read_groups(groups, fields, cells, signs, visit)
     }
@@ -168,6 +216,7 @@ impl ParquetFile {
             path: part.path.clone(),
             stamp: self.file.stamp,
             supplier: Supplier::Disk,
+            partitions: Vec::new(),
             unpacked_hashes: Default::default(),
         };
         Ok(ParquetFile {
@@ -185,7 +234,7 @@ impl ParquetFile {
         fields: &[usize],
         cells: &Cells,
         signs: &SignsMet,
-        visit: Visit,
+        visit: &mut dyn FnMut(ParquetPackage) -> Result<()>,
     ) -> Result<()> {
         let name = &self.file.name;
         let decoded = self.columns_to_decode(fields);
@@ -197,11 +246,14 @@ impl ParquetFile {
         loop {
             let following = next_batch()?;
             let count = batch.as_ref().map_or(0, RecordBatch::num_rows);
-            visit(&ParquetPackage {
+            let mut arrays = self.wanted_arrays(batch.as_ref(), &decoded, rows_before)?;
+            self.add_partitions(fields, count, &mut arrays);
+            visit(ParquetPackage {
                 file: self,
                 cells,
                 signs,
-                arrays: self.wanted_arrays(batch.as_ref(), &decoded, rows_before)?,
+                arrays,
+                kept: None,
                 rows_before,
                 count,
                 is_last: following.is_none(),
@@ -211,6 +263,18 @@ impl ParquetFile {
             }
             rows_before = rows_before.saturating_add(count as u64);
             batch = following;
+        }
+    }
+
+    /// Gives those of these fields that come from the file's folders their value, so many times.
+    fn add_partitions(&self, fields: &[usize], count: usize, arrays: &mut [Option<ArrayRef>]) {
+        let width = self.stored_fields().len();
+        for &field in fields {
+            let place = self.columns[field].and_then(|place| place.checked_sub(width));
+            if let Some(value) = place.and_then(|place| self.partitions[place].value.as_ref()) {
+                let values = StringArray::from_iter_values(std::iter::repeat_n(value, count));
+                arrays[field] = Some(Arc::new(values));
+            }
         }
     }
 
@@ -258,15 +322,19 @@ impl ParquetFile {
             };
             let array = batch.column(place);
             let stored = &footer.schema().get_fields()[decoded[place]];
+            let is_ancient = |leaf: &&ArrayRef| quirks::first_ancient_row(leaf).is_some();
             if quirks::has_legacy_calendar(footer, stored)
-                && let Some(row) = quirks::first_ancient_row(array)
+                && nested::leaves(array).iter().any(is_ancient)
             {
+                // The parts of a nested value do not tell their row.
+                let row = quirks::first_ancient_row(array)
+                    .map(|row| format!(", row {}", rows_before.saturating_add(row as u64 + 1)));
                 return Err(Error::failed(format!(
-                    "{}, row {}: Spark has written `{}` in its legacy calendar, in which a date \
+                    "{}{}: Spark has written `{}` in its legacy calendar, in which a date \
                      before 1582 or a timestamp before 1900 means another; write the file again \
                      with Spark's rebase modes set to CORRECTED",
                     self.file.name,
-                    rows_before.saturating_add(row as u64 + 1),
+                    row.unwrap_or_default(),
                     stored.name()
                 )));
             }
@@ -284,27 +352,29 @@ fn read_metadata(file: &File) -> parquet::errors::Result<ArrowReaderMetadata> {
     if let Some(footer) = quirks::mended(plain.metadata())? {
         plain = ArrowReaderMetadata::try_new(Arc::new(footer), options())?;
     }
-    let stored = plain.parquet_schema().root_schema().get_fields();
-    if !stored.iter().any(|column| is_int96(column)) {
+    let columns = plain.parquet_schema().columns().iter();
+    let mut are_int96 = columns.map(|column| is_int96(column.self_type()));
+    if !are_int96.clone().any(|is_int96| is_int96) {
         return Ok(plain);
     }
     // As nanoseconds, these would silently wrap around outside the years 1678 to 2261.
-    let mut fields = Vec::new();
-    for (field, stored) in plain.schema().fields().iter().zip(stored) {
-        let mut field = Field::clone(field);
-        if is_int96(stored) {
-            field.set_data_type(DataType::Timestamp(
-                TimeUnit::Microsecond,
-                Some("UTC".into()),
-            ));
-        }
-        fields.push(field);
-    }
+    let mut in_micros = |ty: &DataType| match are_int96.next() {
+        Some(true) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        _ => ty.clone(),
+    };
+    let fields = plain.schema().fields().iter();
+    let fields: Fields = fields
+        .map(|field| nested::with_leaves(field, &mut in_micros))
+        .collect();
     let schema = Arc::new(Schema::new(fields));
     ArrowReaderMetadata::try_new(plain.metadata().clone(), options().with_schema(schema))
 }
 
-/// Whether a column holds Spark's old timestamps.
+/// Whether a column, or a part of it, holds Spark's old timestamps.
 fn is_int96(column: &StoredType) -> bool {
-    column.is_primitive() && column.get_physical_type() == PhysicalType::INT96
+    if column.is_primitive() {
+        column.get_physical_type() == PhysicalType::INT96
+    } else {
+        column.get_fields().iter().any(|part| is_int96(part))
+    }
 }

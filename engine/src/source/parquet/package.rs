@@ -13,7 +13,7 @@ use crate::rows::Package;
 use crate::source::currency_signs::SignsMet;
 use crate::source::text::{Cells, Manner};
 
-pub(super) struct ParquetPackage<'a> {
+pub(in crate::source) struct ParquetPackage<'a> {
     pub file: &'a ParquetFile,
     pub cells: &'a Cells<'a>,
     pub signs: &'a SignsMet,
@@ -21,6 +21,8 @@ pub(super) struct ParquetPackage<'a> {
     pub arrays: Vec<Option<ArrayRef>>,
     /// How many rows of the file come before these.
     pub rows_before: u64,
+    /// If some rows are left out, the place of each record among all.
+    pub kept: Option<Vec<u32>>,
     pub count: usize,
     pub is_last: bool,
 }
@@ -28,7 +30,11 @@ pub(super) struct ParquetPackage<'a> {
 impl ParquetPackage<'_> {
     /// The record's row in the file, counted from 1.
     fn row_number(&self, record: usize) -> u64 {
-        self.rows_before.saturating_add(record as u64 + 1)
+        let place = self
+            .kept
+            .as_ref()
+            .map_or(record, |kept| kept[record] as usize);
+        self.rows_before.saturating_add(place as u64 + 1)
     }
 
     /// A timestamp is printed in its column's own zone, so that it keeps its day.
@@ -89,7 +95,7 @@ impl Records for ParquetPackage<'_> {
         } else {
             read_quickly(array, records.clone(), ty, out);
         }
-        if let Some(nulls) = array.nulls() {
+        if let Some(nulls) = array.logical_nulls() {
             for (cell, row) in out.iter_mut().zip(records.clone()) {
                 if nulls.is_null(row) {
                     *cell = Cell::NULL;

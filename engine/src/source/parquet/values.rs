@@ -15,10 +15,11 @@ use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, TimeUnit};
 use rulefold_rules::value::{Cell, Type, Zone, calendar, decimal};
 
+use super::nested::json_text;
 use crate::source::text::{largest_quick_number, longest_quick_text, spelled};
 
 /// The field type that holds the values of a stored type.
-pub(super) fn field_type(stored: &DataType) -> Type {
+pub(in crate::source) fn field_type(stored: &DataType) -> Type {
     match *stored {
         DataType::UInt64 => Type::Decimal(20, 0),
         DataType::Decimal128(precision, scale @ 0..=18) => Type::Decimal(precision, scale as u8),
@@ -107,6 +108,9 @@ pub(super) fn value_text(
 ) -> Result<String, String> {
     if array.is_null(row) {
         return Ok(String::new());
+    }
+    if let DataType::Struct(_) | DataType::List(_) | DataType::Map(..) = array.data_type() {
+        return json_text(array, row, zone);
     }
     // A column without a zone holds what some clock has shown, and one with a zone holds instants.
     let zone = match array.data_type() {

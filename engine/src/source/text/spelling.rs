@@ -192,10 +192,12 @@ fn may_store_dates(source: &Source) -> bool {
     if let Some(format) = source.format {
         return stores_dates(format);
     }
-    source
-        .path
-        .as_ref()
-        .is_some_and(|path| formats_in_path(&path.text).any(stores_dates))
+    let Some(path) = &source.path else {
+        return false;
+    };
+    // A name without an ending may be that of a folder of Parquet files.
+    let last_name = path.text.rsplit('/').next().unwrap_or_default();
+    !last_name.contains(['.', '*']) || formats_in_path(&path.text).any(stores_dates)
 }
 
 fn has_digit(text: &str) -> bool {

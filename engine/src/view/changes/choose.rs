@@ -26,15 +26,23 @@ use crate::view::node::Node;
 pub(super) struct Version<'a> {
     pub catalog: &'a Catalog<'a>,
     pub limit: Limit,
+    pub skips_exits: bool,
 }
 
 impl<'a> Version<'a> {
     pub fn new(catalog: &'a Catalog<'a>, limit: Limit) -> Version<'a> {
-        Version { catalog, limit }
+        Version {
+            catalog,
+            limit,
+            skips_exits: false,
+        }
     }
 
     fn reader(&self) -> Reader<'a> {
-        Reader::new(self.catalog, None)
+        Reader {
+            skips_exits: self.skips_exits,
+            ..Reader::new(self.catalog, None)
+        }
     }
 
     /// The chosen rows, in their order.
@@ -58,8 +66,10 @@ impl<'a> Version<'a> {
     /// Some rows, among which are all chosen ones. `None` if the set cannot move before the last step.
     fn candidates(&self, stage: Stage, keys: &KeySet) -> Result<Option<Batch>> {
         let Some((step, before)) = stage.split_last() else {
-            let view = stage.relation.inner.as_deref();
-            let view = view.ok_or_else(|| Error::internal("rows of a source are chosen"))?;
+            // Without a view, these are the rows of a Delta table, which has no key to search by.
+            let Some(view) = stage.relation.inner.as_deref() else {
+                return Ok(None);
+            };
             let ids: Vec<Id> = (0..view.outputs.len()).collect();
             return self.choose_result(stage, view, &ids, keys).map(Some);
         };

@@ -26,17 +26,18 @@
 //! `stage` names a place among the steps, and says what each step needs. `choose` computes only the
 //! rows that have certain values, and reads little else. `probes` finds the rows that changed lookups
 //! affect. All rows are held in memory, by `rows`, and [`TooMany`] gives up where that would cost more
-//! than computing everything.
+//! than computing everything. `tables` gives the changes of a Delta table, which is versioned too.
 
 mod choose;
 mod probes;
 mod rows;
 mod stage;
+mod tables;
 
 use std::collections::BTreeMap;
 
 use rulefold_rules::data::Batch;
-use rulefold_rules::model::{Dataset, Kind, StoreId};
+use rulefold_rules::model::{Dataset, Kind, SourceId, StoreId};
 use rulefold_rules::value::Cell;
 use rulefold_rules::view::{Join, Operation, Other, Step};
 
@@ -46,6 +47,7 @@ pub(crate) use self::rows::TooMany;
 use self::rows::{Limit, moved_out_of, without};
 use self::stage::Reach;
 pub(crate) use self::stage::Stage;
+pub(crate) use self::tables::{FedChanges, FeedIsShort};
 use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::rows::{KeySet, append_rows};
@@ -74,6 +76,7 @@ pub(crate) struct Follower<'a> {
     old: Version<'a>,
     new: Version<'a>,
     changes: &'a BTreeMap<StoreId, LoggedChanges>,
+    tables: &'a BTreeMap<SourceId, FedChanges>,
 }
 
 impl Difference {
@@ -105,6 +108,7 @@ impl<'a> Follower<'a> {
     pub fn new(
         [old, new]: [&'a Catalog<'a>; 2],
         changes: &'a BTreeMap<StoreId, LoggedChanges>,
+        tables: &'a BTreeMap<SourceId, FedChanges>,
         most_rows: usize,
     ) -> Follower<'a> {
         let limit = Limit::new(most_rows, &new.runtime().budget);
@@ -112,7 +116,15 @@ impl<'a> Follower<'a> {
             old: Version::new(old, limit),
             new: Version::new(new, limit),
             changes,
+            tables,
         }
+    }
+
+    /// For a load that reads a Delta table itself. Its rules apply the exits, which must not run twice.
+    pub fn skipping_exits(mut self) -> Follower<'a> {
+        self.old.skips_exits = true;
+        self.new.skips_exits = true;
+        self
     }
 
     pub fn difference(&self, stage: Stage) -> Result<Difference> {
@@ -131,7 +143,10 @@ impl<'a> Follower<'a> {
                     }
                     Ok(difference)
                 }
-                (None, _) => Err(Error::internal("the changes of a source are followed")),
+                (None, Dataset::Source(source)) => self.of_table(stage, source),
+                (None, Dataset::View(_)) => {
+                    Err(Error::internal("a view is followed without its plan"))
+                }
             };
         };
         let mut input = self.difference(before)?;

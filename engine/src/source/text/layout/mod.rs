@@ -138,7 +138,7 @@ impl Layout {
         match self.format {
             Format::Csv | Format::Fixed => Manner::Written,
             Format::Workbook => Manner::WrittenWithDates,
-            Format::Jsonl | Format::Parquet => Manner::Typed,
+            Format::Jsonl | Format::Parquet | Format::Delta => Manner::Typed,
         }
     }
 

@@ -74,7 +74,9 @@ impl Opening<'_> {
                 layout.style = Style::Lines(Lines::Fixed(widths));
             }
             Format::Workbook | Format::Jsonl => self.use_spooled_columns(&mut layout, count),
-            Format::Parquet => return Err(Error::internal("Parquet is being read as text")),
+            Format::Parquet | Format::Delta => {
+                return Err(Error::internal("Parquet is being read as text"));
+            }
         }
         // For the copy of a query, that is already the truth.
         if self.file.is_query() {

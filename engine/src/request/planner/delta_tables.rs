@@ -1,0 +1,227 @@
+//! What is particular to a load from another engine's Delta table.
+//!
+//! Such a table is followed as a store is, by `following` and `course`. But its rows have no key and
+//! no order, and its owner may replace it, restore it or vacuum it at any time.
+
+use std::collections::BTreeMap;
+
+use rulefold_rules::model::{Aggregation, Dataset, Kind, LoadId, Mode, OnError, SourceId};
+use rulefold_rules::program::Output;
+use rulefold_rules::view::Relation;
+
+use super::Planner;
+use crate::error::{Error, Result};
+use crate::request::order::need_beyond_keys;
+use crate::request::plan::{Guard, GuardCondition, RecomputeCause, TableChanges};
+use crate::source::Gap;
+use crate::table::{DeltaPosition, DeltaPositions, TakenWith};
+use crate::view::Arrival;
+
+impl Planner<'_> {
+    /// Whether the load's source is a store or a Delta table.
+    pub(super) fn is_from_one_table(&self, load: LoadId) -> bool {
+        match self.load(load).source {
+            Dataset::Source(source) => self.catalog.is_delta_table(source),
+            Dataset::Store(_) => true,
+            Dataset::View(_) => false,
+        }
+    }
+
+    /// Whether the load's source is files or a database, whose records it takes once.
+    pub(super) fn is_from_deliveries(&self, load: LoadId) -> bool {
+        matches!(self.load(load).source, Dataset::Source(_)) && !self.is_from_one_table(load)
+    }
+
+    /// Refuses the settings and rules that cannot go with the rows of a Delta table.
+    pub(super) fn check_delta_tables(&self, id: LoadId) -> Result<()> {
+        let load = self.load(id);
+        let Some(&source) = self.catalog.delta_tables_of(id).first() else {
+            return Ok(());
+        };
+        let table = self.catalog.known_delta_table(source)?;
+        let refusal = |problem: &str| {
+            let (load, table) = (&load.name, table.name());
+            Err(Error::failed(format!(
+                "`{load}` reads the Delta table {table}, {problem}"
+            )))
+        };
+        if load.on_error != OnError::Fail {
+            return refusal(
+                "which it follows, so no repair could stand in the place of a row. Remove \
+                 `on_error`, and correct bad rows in the table or leave them out with `filter`",
+            );
+        }
+        if self.definition.plans[id].program.reads_place() {
+            return refusal(
+                "whose rows move from file to file, so its rules cannot ask for a record's file or line",
+            );
+        }
+        if self.is_from_stores(id) && self.definition.has_daily_validity(id) {
+            return refusal(
+                "and its validity starts today, so each day would wipe the history; set \
+                 `history = \"TODAY()\"` on the load in place of that rule",
+            );
+        }
+        match need_beyond_keys(self.definition, id) {
+            Some(need) if load.order.is_empty() => refusal(&format!(
+                "whose rows have no order, and it {need}; name one on the load: `order = [\"FIELD\"]`"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether two records with one key fail the request. Without an `order`, nothing would say which
+    /// of a Delta table's rows overwrites the other.
+    pub(super) fn refuses_duplicates(&self, id: LoadId) -> bool {
+        let load = self.load(id);
+        let groups = &self.definition.plans[id].program.groups;
+        let is_written = |place: usize| groups.iter().any(|it| it.outputs[place] != Output::Unset);
+        let mut fields = self.schema.fields.iter().enumerate();
+        let overwrites = self.schema.kind != Kind::Staging
+            && fields.any(|(place, field)| {
+                field.aggregation == Some(Aggregation::Overwrite) && is_written(place)
+            });
+        load.fails_on_duplicates
+            || (overwrites && load.order.is_empty() && !self.catalog.delta_tables_of(id).is_empty())
+    }
+
+    /// Where the load stands once it has taken all that its Delta tables hold.
+    pub(super) fn delta_positions(&self, load: LoadId) -> Result<DeltaPositions> {
+        let mut positions = DeltaPositions::new();
+        for id in self.catalog.delta_tables_of(load) {
+            let source = &self.definition.model.sources[id];
+            let position = self.catalog.known_delta_table(id)?.position(source)?;
+            positions.insert(source.name.key(), position);
+        }
+        Ok(positions)
+    }
+
+    /// The changes of the load's Delta tables since these positions, or why they are not known.
+    pub(super) fn untaken_of_tables(
+        &self,
+        load: LoadId,
+        positions: &DeltaPositions,
+    ) -> Result<Result<Vec<TableChanges>, RecomputeCause>> {
+        let mut untaken = Vec::new();
+        for source in self.catalog.delta_tables_of(load) {
+            let name = self.definition.model.sources[source].name.key();
+            let Some(position) = positions.get(&name) else {
+                return Ok(Err(RecomputeCause::ModeOrSourceChanged));
+            };
+            match self.changes_since(source, position)? {
+                Ok(changes) => untaken.extend(changes),
+                Err(cause) => return Ok(Err(cause)),
+            }
+        }
+        Ok(Ok(untaken))
+    }
+
+    fn changes_since(
+        &self,
+        source: SourceId,
+        position: &DeltaPosition,
+    ) -> Result<Result<Option<TableChanges>, RecomputeCause>> {
+        let table = self.catalog.known_delta_table(source)?;
+        let name = table.name().to_string();
+        let feed = match table.feed_since(position)? {
+            Ok(feed) => feed,
+            Err(gap) => return Ok(Err(cause_of_gap(gap, name))),
+        };
+        if table.digest_of_columns(&self.definition.model.sources[source])? != position.columns {
+            let what = format!("a column of `{name}`");
+            return Ok(Err(RecomputeCause::BasisChanged(what)));
+        }
+        if table.version() == position.version {
+            return Ok(Ok(None));
+        }
+        let counts = table.rows()?.zip(position.rows);
+        let growth = counts.and_then(|(now, then)| now.checked_signed_diff(then));
+        Ok(match feed.unchanged_until {
+            Some(version) => Ok(Some(TableChanges {
+                source,
+                after: version,
+                growth,
+                are_appended: feed.only_appends(),
+            })),
+            None if growth.unwrap_or(0) == 0 => Ok(None),
+            None => Err(RecomputeCause::FeedIsShort(name)),
+        })
+    }
+
+    /// Whether the load needs rows of a Delta table in some order, which their changes do not have.
+    pub(super) fn needs_order_of_table(&self, load: LoadId, records: &Relation) -> bool {
+        let reads_table = |relation: &Relation| {
+            let mut parts = relation.with_parts().into_iter();
+            parts.any(|part| matches!(part.from, Dataset::Source(_)))
+        };
+        let has_ordered_step = |relation: &Relation| {
+            let mut steps = relation.steps.iter();
+            steps.any(|step| Arrival::Free.before(step) != Arrival::Free) && reads_table(relation)
+        };
+        let has_ordered_rules = self.keeps_state(load) || self.load(load).record_mode.is_some();
+        (has_ordered_rules && reads_table(records))
+            || records.with_parts().into_iter().any(has_ordered_step)
+    }
+
+    /// Another table at another path may be the next period's, as another file would be.
+    pub(super) fn guard_other_table(&mut self, id: LoadId) -> Result<()> {
+        let load = self.load(id);
+        let was = self.state_of(id).and_then(|state| state.position.as_ref());
+        let (Dataset::Source(source), Some(was)) = (load.source, was) else {
+            return Ok(());
+        };
+        let table = self.catalog.known_delta_table(source)?;
+        let is_other = |was: &&DeltaPosition| was.id != table.id() && was.path != table.name();
+        if let Some(earlier) = was.tables.values().find(is_other)
+            && load.mode != Mode::Snapshot
+            && !self.options.choices.force
+        {
+            self.draft.guards.push(Guard {
+                condition: GuardCondition::RowsGoOrChange,
+                refusal: format!(
+                    "`{}` has followed the Delta table {}, and would replace its rows with those of {}. \
+                     `--force` does that. To load one table for each period, set `mode = \"snapshot\"` and `slice`",
+                    load.name,
+                    earlier.path,
+                    table.name()
+                ),
+            });
+        }
+        Ok(())
+    }
+
+    /// The versions in which an earlier run of a snapshot has read its Delta tables. `None` if some of
+    /// those rows can no longer be read.
+    pub(super) fn earlier_tables(
+        &self,
+        load: LoadId,
+        positions: &DeltaPositions,
+        context: &TakenWith,
+    ) -> Result<Option<BTreeMap<SourceId, u64>>> {
+        let catalog = self.catalog.with_context(context)?;
+        let mut versions = BTreeMap::new();
+        for source in self.catalog.delta_tables_of(load) {
+            let position = positions.get(&self.definition.model.sources[source].name.key());
+            let (Some(position), Ok(Some(table))) = (position, catalog.delta_table(source)) else {
+                return Ok(None);
+            };
+            // While no row has changed, the latest version will do, and no vacuum takes that.
+            let version = match table.feed_since(position)? {
+                Ok(feed) if feed.unchanged_until.is_none() => table.version(),
+                _ if table.at_position(position)?.is_some() => position.version,
+                _ => return Ok(None),
+            };
+            versions.insert(source, version);
+        }
+        Ok((versions.len() == positions.len()).then_some(versions))
+    }
+}
+
+pub(in crate::request) fn cause_of_gap(gap: Gap, table: String) -> RecomputeCause {
+    match gap {
+        Gap::Replaced => RecomputeCause::SourceRestarted(table),
+        Gap::Vacuumed => RecomputeCause::ChangesVacuumed(table),
+        Gap::Restored => RecomputeCause::SourceRestored(table),
+        Gap::NoFeed => RecomputeCause::NoChangeFeed(table),
+    }
+}

@@ -1,0 +1,197 @@
+//! All calls to `delta_kernel` that reach a table's storage. Their errors and panics become errors
+//! that name the table.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use bytes::Bytes;
+use delta_kernel::scan::state::{DvInfo, ScanFile};
+use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, SnapshotRef};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use object_store::local::LocalFileSystem;
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::LOG_FOLDER;
+use crate::error::{Error, Result, contained};
+use crate::runtime::locked;
+use crate::source::{Finder, SourceFile};
+use crate::text::digest;
+
+/// How many files of the log are read at once.
+const FILES_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
+
+/// It has a thread of its own, so all tables on disk share it.
+static ENGINE_ON_DISK: LazyLock<Arc<dyn Engine>> = LazyLock::new(|| {
+    let builder = DefaultEngineBuilder::new(Arc::new(LocalFileSystem::new()));
+    Arc::new(builder.with_buffer_size(FILES_AT_ONCE).build())
+});
+
+pub(super) struct Log {
+    /// What messages and the warehouse call the table.
+    pub name: String,
+    pub folder: PathBuf,
+    /// The folder as the kernel knows it.
+    root: Url,
+    engine: Arc<dyn Engine>,
+    /// Those of the commits that have been read, under their versions.
+    digests: Mutex<BTreeMap<u64, Option<String>>>,
+}
+
+impl Log {
+    pub fn open(name: String, folder: &Path) -> Result<Log> {
+        let (engine, root) = engine_and_root(&name, folder)?;
+        Ok(Log {
+            name,
+            folder: folder.into(),
+            root,
+            engine,
+            digests: Mutex::default(),
+        })
+    }
+
+    /// Without a version, the latest.
+    pub fn snapshot(&self, version: Option<u64>) -> Result<SnapshotRef> {
+        self.call(|engine| {
+            let builder = Snapshot::builder_for(self.root.as_str());
+            match version {
+                Some(version) => builder.at_version(version).build(engine),
+                None => builder.build(engine),
+            }
+        })
+    }
+
+    /// It fails if the table needs a feature that the kernel lacks.
+    pub fn files_of(&self, snapshot: SnapshotRef) -> Result<Vec<ScanFile>> {
+        self.call(|engine| {
+            let scan = snapshot.scan_builder().without_row_transforms().build()?;
+            let mut files = Vec::new();
+            for listed in scan.scan_metadata(engine)? {
+                files = listed?.visit_scan_files(files, |files, file| files.push(file))?;
+            }
+            Ok(files)
+        })
+    }
+
+    /// Shows `visit` the commits of these versions in their order. False if one of them is gone.
+    pub fn read_commits(
+        &self,
+        versions: impl Iterator<Item = u64> + Clone,
+        visit: &mut dyn FnMut(u64, Bytes) -> Result<()>,
+    ) -> Result<bool> {
+        let mut commits = self.call(|engine| {
+            let mut files = Vec::new();
+            for version in versions.clone() {
+                let url = self
+                    .root
+                    .join(&format!("{LOG_FOLDER}/{version:020}.json"))?;
+                files.push((url, None));
+            }
+            engine.storage_handler().read_files(files)
+        })?;
+        for version in versions {
+            let commit = self.call(|_| match commits.next() {
+                Some(Err(error)) if is_not_found(&error) => Ok(None),
+                other => other.transpose(),
+            })?;
+            let Some(bytes) = commit else {
+                return Ok(false);
+            };
+            visit(version, bytes)?;
+        }
+        Ok(true)
+    }
+
+    /// Tells a commit from another of the same version, which a table has once it was put back from
+    /// a backup and has moved on. `None` if the commit is gone from the log.
+    pub fn digest_of_commit(&self, version: u64) -> Result<Option<String>> {
+        if let Some(known) = locked(&self.digests).get(&version) {
+            return Ok(known.clone());
+        }
+        let mut found = None;
+        self.read_commits(version..=version, &mut |_, bytes| {
+            found = Some(digest(&bytes));
+            Ok(())
+        })?;
+        locked(&self.digests).insert(version, found.clone());
+        Ok(found)
+    }
+
+    /// The numbers of a deletion vector's rows, counted from 0 and in rising order.
+    pub fn rows_in(&self, vector: &DvInfo) -> Result<Vec<u64>> {
+        self.call(|engine| {
+            let rows = vector.get_row_indexes(engine, &self.root)?;
+            if rows.as_ref().map(|rows| rows.len() as u64) != vector.cardinality()? {
+                let problem = "it has another number of rows than the log says";
+                return Err(KernelError::deletion_vector(problem));
+            }
+            Ok(rows.unwrap_or_default())
+        })
+    }
+
+    /// The file that the log calls by this path.
+    pub fn file(&self, path: &str) -> Result<SourceFile> {
+        let elsewhere = || {
+            Error::failed(format!(
+                "the Delta table {} has a file on another storage than its own",
+                self.name
+            ))
+        };
+        let url = self.root.join(path).map_err(|_| elsewhere())?;
+        let located = self.path_of(&url).ok_or_else(elsewhere)?;
+        let finder = Finder {
+            folders: Vec::new(),
+        };
+        let mut file = finder.file(located)?;
+        if let Some(inside) = url.path().strip_prefix(self.root.path()) {
+            let inside = percent_decode_str(inside).decode_utf8_lossy();
+            file.name = format!("{}/{inside}", self.name);
+        }
+        Ok(file)
+    }
+
+    /// `None` unless the URL is on the table's own file system.
+    fn path_of(&self, url: &Url) -> Option<PathBuf> {
+        if url.scheme() != self.root.scheme() {
+            return None;
+        }
+        url.to_file_path().ok()
+    }
+
+    pub fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::failed(format!(
+            "cannot read the Delta table {}: {cause}",
+            self.name
+        ))
+    }
+
+    fn call<T>(&self, body: impl FnOnce(&dyn Engine) -> KernelResult<T>) -> Result<T> {
+        contained(&self.name, || {
+            body(&*self.engine).map_err(|error| self.unreadable(without_backtrace(&error)))
+        })
+    }
+}
+
+/// What the kernel needs to reach the table in this folder.
+fn engine_and_root(name: &str, folder: &Path) -> Result<(Arc<dyn Engine>, Url)> {
+    let real = folder
+        .canonicalize()
+        .map_err(Error::on("read", Path::new(name)))?;
+    let root = Url::from_directory_path(real)
+        .map_err(|()| Error::failed(format!("the path of {name} cannot be written as a URL")))?;
+    Ok((ENGINE_ON_DISK.clone(), root))
+}
+
+/// With `RUST_BACKTRACE` set, the kernel wraps its errors.
+fn without_backtrace(error: &KernelError) -> &KernelError {
+    match error {
+        KernelError::Backtraced { source, .. } => source,
+        other => other,
+    }
+}
+
+fn is_not_found(error: &KernelError) -> bool {
+    matches!(without_backtrace(error), KernelError::FileNotFound(_))
+}
