@@ -152,7 +152,7 @@ pub struct Options {
     /// Work in this folder: the project is there, and other paths start there
     #[arg(short = 'C', value_name = "DIR", global = true)]
     pub folder: Option<PathBuf>,
-    /// Keep the stores in this folder
+    /// Keep the stores in this folder, or at an address such as s3://bucket/warehouse
     #[arg(long, value_name = "DIR", global = true)]
     pub warehouse: Option<PathBuf>,
     /// Set a parameter

@@ -6,7 +6,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use rulefold_engine::internal::{Settings, SourceOverride};
+use rulefold_engine::internal::{Settings, SourceOverride, is_address};
 use rulefold_engine::{Error, ErrorKind, Project, counted};
 
 use crate::arguments::{Command, Format, Options, saturating_usize};
@@ -181,8 +181,8 @@ impl Invocation {
     /// Resolves a path from the command line, which starts at the folder of `-C`.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         match &self.options.folder {
-            Some(folder) => folder.join(path),
-            None => path.as_ref().into(),
+            Some(folder) if !is_address(path.as_ref()) => folder.join(path),
+            _ => path.as_ref().into(),
         }
     }
 
@@ -240,6 +240,11 @@ pub fn source_patterns(options: &Options) -> impl Iterator<Item = (String, Sourc
 
 /// Joins a path to a scenario's scratch folder, unless it could lead out of that.
 pub fn within_scratch(scratch: &Path, path: &Path) -> Result<PathBuf, Error> {
+    if is_address(path) {
+        return Err(Error::wrong_call(
+            "a scenario writes only inside its scratch folder, and never to an address",
+        ));
+    }
     let stays_inside = path
         .components()
         .all(|component| matches!(component, Component::Normal(_) | Component::CurDir));

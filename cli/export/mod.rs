@@ -1,7 +1,8 @@
 //! Writes rows to a file, in the format that its ending names.
 //!
-//! The rows go to a temporary file in the same folder, which is renamed once it is complete. So the
-//! file appears whole or not at all. `workbook` writes xlsx, the engine Parquet, and `output` text.
+//! The rows go to a temporary file in the same folder, which is renamed or uploaded once it is
+//! complete. So the file appears whole or not at all.
+//! `workbook` writes xlsx, the engine Parquet, and `output` text.
 
 mod workbook;
 
@@ -11,7 +12,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use rulefold_engine::Error;
-use rulefold_engine::internal::ParquetWriter;
+use rulefold_engine::internal::{ParquetWriter, is_address, upload};
 use rulefold_rules::data::Batch;
 use rulefold_rules::value::{Type, Zone};
 use tempfile::NamedTempFile;
@@ -45,12 +46,19 @@ pub fn export(
     let count = write_rows(source, writer, path)?;
     out.flush().map_err(Error::on("write", path))?;
     drop(out);
-    persist(temporary, path).map_err(Error::on("write", path))?;
+    if is_address(path) {
+        upload(temporary.path(), path)?;
+    } else {
+        persist(temporary, path).map_err(Error::on("write", path))?;
+    }
     Ok(count)
 }
 
 /// The file is hidden, so that no glob of a load that runs meanwhile finds it.
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    if is_address(path) {
+        return NamedTempFile::new();
+    }
     let folder = match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => parent,
         _ => Path::new("."),

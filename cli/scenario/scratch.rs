@@ -11,7 +11,9 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use clap::error::ErrorKind;
 use indexmap::IndexMap;
-use rulefold_engine::internal::{DefinitionText, Settings, SourceOverride};
+use rulefold_engine::internal::{
+    DefinitionText, Settings, SourceOverride, is_address, remove_objects_below,
+};
 use tempfile::TempDir;
 
 use super::file::{Step, declared_sources};
@@ -29,6 +31,8 @@ pub(super) struct Scratch<'a> {
     /// The scenario's own definitions, which stand in for the project file.
     definitions: Option<DefinitionText>,
     folder: TempDir,
+    /// In the folder, or below the address that `rulefold test` has been given as its `--warehouse`.
+    warehouse: PathBuf,
     /// By the source's name in lower case.
     given: IndexMap<String, GivenFiles>,
     /// How many files have been given, so that each gets a new name.
@@ -67,7 +71,15 @@ impl<'a> Scratch<'a> {
     ) -> Result<Scratch<'a>, String> {
         let folder = tempfile::tempdir()
             .map_err(|error| format!("cannot make a scratch folder: {error}"))?;
+        let warehouse = match &outer.options.warehouse {
+            Some(address) if is_address(address) => {
+                let unique = folder.path().file_name().unwrap_or_default().display();
+                address.join(format!("_scenario{unique}"))
+            }
+            _ => folder.path().join("warehouse"),
+        };
         Ok(Scratch {
+            warehouse,
             outer,
             project_folder,
             definitions,
@@ -193,7 +205,7 @@ impl<'a> Scratch<'a> {
         let outer = &self.outer.options;
         Options {
             folder: Some(self.project_folder.clone()),
-            warehouse: Some(self.folder.path().join("warehouse")),
+            warehouse: Some(self.warehouse.clone()),
             set: outer.set.iter().cloned().chain(own.set).collect(),
             source: own.source,
             today: own.today.or(outer.today.clone()),
@@ -219,6 +231,15 @@ impl<'a> Scratch<'a> {
             shadow: Some(self.files_folder()),
             sources,
             ..self.outer.settings.clone()
+        }
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        if is_address(&self.warehouse) {
+            // Objects that stay harm nothing, and the scenario's outcome matters more.
+            _ = remove_objects_below(&self.warehouse);
         }
     }
 }

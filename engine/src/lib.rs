@@ -83,6 +83,7 @@ pub mod internal {
     pub use crate::request::{Call, Cluster, run_task};
     pub use crate::runtime::{Cancellation, Event, Observer};
     pub use crate::source::{Frame, SHEET_DIGITS, SHEET_ROWS};
+    pub use crate::storage::{is_address, remove_objects_below, upload};
     pub use crate::table::ParquetWriter;
     pub use crate::workspace::{DefinitionText, SourceOverride};
 }
@@ -93,5 +94,5 @@ pub mod internal {
 #[doc(hidden)]
 pub mod hooks {
     pub use crate::source::text::{Grid, Irregular, Scanner, scan, split_irregular};
-    pub use crate::storage::{LocalStorage, Step, Storage};
+    pub use crate::storage::{IfExists, LocalStorage, Lock, Step, Storage};
 }

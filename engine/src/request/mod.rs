@@ -36,7 +36,7 @@ pub(crate) use execute::{Execution, Executor, PreparedCommit};
 pub(crate) use plan::{DriverCause, Reason, RequestPlan};
 pub use planner::Parameters;
 pub(crate) use planner::{
-    Choices, LiveListing, Locator, PlanOptions, Task, jobs_of_rebuild, lost_by_rollback,
+    Choices, Listing, LiveListing, Locator, PlanOptions, Task, jobs_of_rebuild, lost_by_rollback,
     plain_name, plan, stretches_of_files,
 };
 pub(crate) use posting::file_rows;

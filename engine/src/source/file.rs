@@ -1,16 +1,16 @@
 //! One file of a source: its name, where it comes from, and whether it has changed.
 
-use std::fs::{File, Metadata};
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::Metadata;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use super::FramePart;
+use super::object::SourceObject;
+use super::{FileBytes, FramePart};
 use crate::error::{Error, Result};
 
 /// A file that has been found, as it was at that moment.
@@ -22,6 +22,8 @@ pub(crate) struct SourceFile {
     pub path: PathBuf,
     pub stamp: Stamp,
     pub supplier: Supplier,
+    /// Present if the path is an address on object storage.
+    pub object: Option<Box<SourceObject>>,
     /// For a compressed file that has been unpacked to its end, the hashes of its chunks. All clones
     /// share them, so that its fingerprint needs no second unpacking.
     #[serde(skip)]
@@ -31,7 +33,7 @@ pub(crate) struct SourceFile {
 /// Where a file comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Supplier {
-    /// It is one of the user's own files.
+    /// It is one of the user's own files, on a disk or on object storage.
     Disk,
     /// A scenario has written it. It is delimited text in UTF-8, whatever the source says.
     Scenario,
@@ -55,7 +57,7 @@ pub(crate) struct Stamp {
     /// The same for its bytes alone. Renaming or compressing a file keeps this time.
     pub modified: i64,
     /// Tells it from a file of the same size and times that a moved folder or a changed link has put
-    /// at its path.
+    /// at its path. An object has the hash of its version here.
     pub inode: Option<u64>,
 }
 
@@ -96,6 +98,7 @@ impl SourceFile {
             path,
             stamp: Stamp::of(metadata),
             supplier: Supplier::Disk,
+            object: None,
             unpacked_hashes: Arc::default(),
         }
     }
@@ -108,8 +111,21 @@ impl SourceFile {
             path: copy.to_path_buf(),
             stamp: Stamp::of(&metadata),
             supplier: Supplier::Database(Arc::new(copy)),
+            object: None,
             unpacked_hashes: Arc::default(),
         })
+    }
+
+    pub fn bytes(&self) -> Result<FileBytes> {
+        Ok(match &self.object {
+            Some(object) => FileBytes::of_object(&self.path, object.download(&self.path)?),
+            None => FileBytes::on_disk(&self.path),
+        })
+    }
+
+    /// For an object, what tells its bytes from all others that it has had or will have.
+    pub fn version(&self) -> Option<u64> {
+        self.object.as_ref().and(self.stamp.inode)
     }
 
     pub fn is_frame(&self) -> bool {
@@ -136,7 +152,8 @@ impl SourceFile {
 
     /// Fails if the file has changed since it was found.
     pub fn check_unchanged(&self) -> Result<()> {
-        if self.is_frame() {
+        // Each part of an object is fetched on the condition that its version is the same.
+        if self.is_frame() || self.object.is_some() {
             return Ok(());
         }
         let path = &self.path;
@@ -154,16 +171,4 @@ impl SourceFile {
         }
         Ok(())
     }
-}
-
-pub(super) fn open(path: &Path) -> Result<File> {
-    File::open(path).map_err(Error::on("read", path))
-}
-
-/// Fills `buffer` with the file's bytes from `offset` on.
-pub(super) fn read_at(path: &Path, offset: u64, buffer: &mut [u8]) -> Result<()> {
-    let unreadable = Error::on("read", path);
-    let mut file = open(path)?;
-    file.seek(SeekFrom::Start(offset)).map_err(&unreadable)?;
-    file.read_exact(buffer).map_err(&unreadable)
 }

@@ -8,20 +8,24 @@ use glob::{MatchOptions, Pattern, PatternError, glob_with};
 use rayon::prelude::*;
 
 use super::SourceFile;
+use super::object::{self, ObjectFolders, address_of};
 use crate::error::{Error, Result};
+use crate::storage::Address;
 
 /// As in a shell, `*` matches neither a slash nor the dot of a hidden file.
-const GLOB_OPTIONS: MatchOptions = MatchOptions {
+pub(super) const GLOB_OPTIONS: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
     require_literal_leading_dot: true,
 };
 
+pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 /// Office keeps a lock file with this prefix beside each file that it has open.
 const OFFICE_LOCK_PREFIX: &str = "~$";
 
 /// The folder by which a Delta table is known.
-const DELTA_LOG: &str = "_delta_log";
+pub(super) const DELTA_LOG: &str = "_delta_log";
 
 /// Fewer entries of a folder than this are not worth another thread.
 const ENTRIES_PER_THREAD: usize = 256;
@@ -37,12 +41,17 @@ impl Finder {
     /// The files in the natural order of their names. A plain path must exist, but a glob may
     /// match nothing. A file that is really called `a[1].csv` is found by that name.
     pub fn find(&self, pattern: &str) -> Result<Vec<SourceFile>> {
-        refuse_address(pattern).map_err(|why| Error::wrong_call(format!("the path {why}")))?;
+        if let Some(address) = address_of(Path::new(pattern))? {
+            if !pattern.contains(WILDCARDS) {
+                return Ok(vec![object::file(&address)?]);
+            }
+            return Ok(in_natural_order(object::matching(&address)?));
+        }
         let mut paths = self.folders.iter().map(|folder| folder.join(pattern));
         if let Some(path) = paths.find(|path| path.exists()) {
             return Ok(vec![self.file(path)?]);
         }
-        if pattern.contains(['*', '?', '[']) {
+        if pattern.contains(WILDCARDS) {
             return self.find_glob(pattern);
         }
         // The file is missing, and trying to read it gives the system's reason.
@@ -54,12 +63,18 @@ impl Finder {
 
     /// Whether a path or a glob would find a file at this absolute path, which need not exist yet.
     pub fn would_find(&self, pattern: &str, path: &Path) -> bool {
+        match (Address::of(Path::new(pattern)), Address::of(path)) {
+            (Ok(None), Ok(None)) => {}
+            (Ok(Some(glob)), Ok(Some(object))) => {
+                return is_match(&glob.to_string(), &object.to_string());
+            }
+            _ => return false,
+        }
         let name = self.name(path);
-        let is_named = self.folders.iter().any(|folder| {
-            let wanted = self.name(&folder.join(pattern));
-            wanted == name
-                || Pattern::new(&wanted).is_ok_and(|glob| glob.matches_with(&name, GLOB_OPTIONS))
-        });
+        let is_named = self
+            .folders
+            .iter()
+            .any(|folder| is_match(&self.name(&folder.join(pattern)), &name));
         // Through a link, a file may have another name.
         let is_same_file =
             |file: &SourceFile| file.path.canonicalize().ok() == path.canonicalize().ok();
@@ -70,11 +85,21 @@ impl Finder {
                     .is_ok_and(|files| files.iter().any(is_same_file)))
     }
 
-    /// The file of this name, if it is there.
-    pub fn file_named(&self, name: &str) -> Option<SourceFile> {
-        self.folders
-            .iter()
-            .find_map(|folder| self.file(folder.join(name)).ok())
+    /// The file of this name, if it is there. An object is looked for in `listed`.
+    pub fn file_named(&self, name: &str, listed: &ObjectFolders) -> Result<Option<SourceFile>> {
+        if let Ok(Some(address)) = Address::of(Path::new(name)) {
+            return listed.file(&address);
+        }
+        let mut folders = self.folders.iter();
+        Ok(folders.find_map(|folder| self.file(folder.join(name)).ok()))
+    }
+
+    /// Whether a path or an address names a folder.
+    pub fn is_folder(&self, path: &str) -> Result<bool> {
+        match address_of(Path::new(path))? {
+            Some(address) => object::is_folder(&address),
+            None => Ok(self.folders.iter().any(|folder| folder.join(path).is_dir())),
+        }
     }
 
     /// The file at exactly this path.
@@ -84,9 +109,7 @@ impl Finder {
             .metadata()
             .map_err(Error::on("read", Path::new(&name)))?;
         if !metadata.is_file() {
-            return Err(Error::failed(format!(
-                "{name} is not a regular file; for a folder's files write `{name}/*.csv`"
-            )));
+            return Err(not_a_file(&name));
         }
         Ok(SourceFile::on_disk(name, path, &metadata))
     }
@@ -94,9 +117,7 @@ impl Finder {
     /// The `glob` crate finds only the folders. Their files are listed here, because the crate
     /// takes several times as long over thousands of them.
     fn find_glob(&self, pattern: &str) -> Result<Vec<SourceFile>> {
-        let not_a_glob = |error: PatternError| {
-            Error::wrong_call(format!("`{pattern}` is not a glob: {}", error.msg))
-        };
+        let not_a_glob = &not_a_glob(pattern);
         let expand =
             |glob: &Path| glob_with(&glob.to_string_lossy(), GLOB_OPTIONS).map_err(not_a_glob);
         let last_part = Path::new(pattern).file_name().unwrap_or_default();
@@ -124,9 +145,7 @@ impl Finder {
                 }
             }
         }
-        files.sort_by_cached_key(|file| natural_key(&file.name));
-        files.dedup_by(|later, earlier| later.name == earlier.name);
-        Ok(files)
+        Ok(in_natural_order(files))
     }
 
     fn matching_files(&self, folder: &Path, names: &Pattern) -> Result<Vec<SourceFile>> {
@@ -147,11 +166,7 @@ impl Finder {
                 .ancestors()
                 .any(|above| above.join(DELTA_LOG).is_dir())
         {
-            return Err(Error::failed(format!(
-                "{} lies in a Delta table, whose folder also keeps the rows that were deleted or \
-                 replaced; export the table's current rows, and read those",
-                file.name
-            )));
+            return Err(in_delta_table(&file.name));
         }
         Ok(files)
     }
@@ -164,10 +179,7 @@ impl Finder {
     ) -> Result<Option<SourceFile>> {
         let own_name = entry.file_name();
         let own_name = own_name.to_string_lossy();
-        if !names.matches_with(&own_name, GLOB_OPTIONS)
-            || own_name.starts_with(OFFICE_LOCK_PREFIX)
-            || (is_marker(&own_name) && !names.as_str().starts_with('_'))
-        {
+        if !names.matches_with(&own_name, GLOB_OPTIONS) || is_no_data(&own_name, names.as_str()) {
             return Ok(None);
         }
         let path = entry.path();
@@ -203,7 +215,7 @@ impl Finder {
 
 /// Whether a wildcard has led into a folder such as `_temporary`, in which a job keeps what it has
 /// not committed. A partition such as `_day=1` holds data.
-fn is_passed_over(folder: &Path, glob: &Path) -> bool {
+pub(super) fn is_passed_over(folder: &Path, glob: &Path) -> bool {
     let is_asked_for = |name: &str| {
         let parts = glob.iter().map(|part| part.to_string_lossy());
         let mut explicit = parts.filter(|part| part.starts_with('_'));
@@ -219,22 +231,36 @@ fn is_marker(name: &str) -> bool {
     name.starts_with('_') && !name.contains('.')
 }
 
-/// Refuses an address such as `s3://bucket/x`, which as a path would be a folder named `s3:`. The
-/// error shows only the scheme, since the rest may hold a password.
-pub(crate) fn refuse_address(path: &str) -> Result<(), String> {
-    let is_scheme = |text: &str| {
-        // One letter is a drive of Windows.
-        text.len() > 1
-            && text
-                .chars()
-                .all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character))
-    };
-    match path.trim_start().split_once("://") {
-        Some((scheme, _)) if is_scheme(scheme) => Err(format!(
-            "starts with the unknown scheme `{scheme}://`; only paths of the file system can be used"
-        )),
-        _ => Ok(()),
-    }
+/// Whether a file that a glob of `names` matches is passed over all the same.
+pub(super) fn is_no_data(name: &str, names: &str) -> bool {
+    name.starts_with(OFFICE_LOCK_PREFIX) || (is_marker(name) && !names.starts_with('_'))
+}
+
+fn is_match(pattern: &str, name: &str) -> bool {
+    pattern == name || Pattern::new(pattern).is_ok_and(|glob| glob.matches_with(name, GLOB_OPTIONS))
+}
+
+fn in_natural_order(mut files: Vec<SourceFile>) -> Vec<SourceFile> {
+    files.sort_by_cached_key(|file| natural_key(&file.name));
+    files.dedup_by(|later, earlier| later.name == earlier.name);
+    files
+}
+
+pub(super) fn not_a_glob(pattern: &str) -> impl Fn(PatternError) -> Error {
+    move |error| Error::wrong_call(format!("`{pattern}` is not a glob: {}", error.msg))
+}
+
+pub(super) fn not_a_file(name: &str) -> Error {
+    Error::failed(format!(
+        "{name} is not a regular file; for a folder's files write `{name}/*.csv`"
+    ))
+}
+
+pub(super) fn in_delta_table(name: &str) -> Error {
+    Error::failed(format!(
+        "{name} lies in a Delta table, whose folder also keeps the rows that were deleted or \
+         replaced; export the table's current rows, and read those"
+    ))
 }
 
 fn list(folder: &Path) -> io::Result<Vec<DirEntry>> {

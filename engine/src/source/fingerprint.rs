@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-use super::file::read_at;
+use super::object::fetch_parts;
 use super::{SourceFile, Supplier, unpacked};
 use crate::error::{Error, Result};
 use crate::text::digest;
@@ -52,10 +52,12 @@ impl Fingerprint {
         let size = file.stamp.size;
         let first = bytes.start.div_ceil(Fingerprint::CHUNK);
         let end = bytes.end.min(size).div_ceil(Fingerprint::CHUNK);
+        let _ahead = fetch_parts([(file, bytes)]);
+        let stored = file.bytes()?;
         let hash = |buffer: &mut Vec<u8>, chunk: u64| {
             let offset = chunk * Fingerprint::CHUNK;
             buffer.resize(Fingerprint::CHUNK.min(size - offset) as usize, 0);
-            read_at(&file.path, offset, buffer)?;
+            stored.read_at(offset, buffer)?;
             Ok(Fingerprint::of_chunk(buffer))
         };
         let chunks = (first..end).into_par_iter();

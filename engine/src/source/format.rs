@@ -3,7 +3,6 @@
 
 use rulefold_rules::model::Format;
 
-use super::file::read_at;
 use super::{SourceFile, Supplier};
 use crate::error::{Error, Result};
 
@@ -132,7 +131,7 @@ impl SourceFile {
     /// Up to so many bytes from the file's start.
     pub(super) fn first_bytes(&self, count: u64) -> Result<Vec<u8>> {
         let mut bytes = vec![0; count.min(self.stamp.size) as usize];
-        read_at(&self.path, 0, &mut bytes)?;
+        self.bytes()?.read_at(0, &mut bytes)?;
         Ok(bytes)
     }
 

@@ -10,6 +10,7 @@ use rulefold_rules::model::Source;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use super::object::SourceObject;
 use super::text::Wanted;
 use super::{Finder, ParquetFile, SourceFile, Supplier};
 use crate::error::{Error, Result};
@@ -34,6 +35,8 @@ struct Staged {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct FramePart {
     pub path: PathBuf,
+    /// Present if the path is an address on object storage.
+    pub object: Option<Box<SourceObject>>,
     /// Where it would lie if all parts were one file.
     pub bytes: Range<u64>,
     /// How many rows come before it.
@@ -99,6 +102,7 @@ fn as_one_file(folder: &Path, digest: &str) -> Result<SourceFile> {
     for (file, count) in files.iter().zip(counts) {
         parts.push(FramePart {
             path: file.path.clone(),
+            object: file.object.clone(),
             bytes: size..size + file.stamp.size,
             first_row: rows,
         });

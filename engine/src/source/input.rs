@@ -9,10 +9,12 @@ use rayon::prelude::*;
 use rulefold_rules::model::{Format, Source};
 
 use super::currency_signs::{FirstSigns, SignsMet};
+use super::object::fetch_parts;
 use super::text::{Cells, Crossing, Layout, Stretch, TextStream, Wanted};
 use super::{Fingerprint, ParquetFile, SourceFile};
 use crate::error::Result;
 use crate::rows::{Opener, Package, RowStream};
+use crate::storage::FetchingAhead;
 
 /// A file whose columns have been found.
 enum OpenFile {
@@ -84,6 +86,12 @@ impl<'a> OpenFiles<'a> {
         wanted: &[Wanted],
     ) -> Result<OpenFiles<'a>> {
         let cells = Cells::new(source);
+        // Opening a file reads its two ends.
+        let ends = files.iter().flat_map(|file| {
+            let size = file.stamp.size;
+            [(file, 0..1), (file, size.saturating_sub(1)..size)]
+        });
+        let _ahead = fetch_parts(ends);
         let outcomes: Vec<Result<OpenFile>> = files
             .par_iter()
             .enumerate()
@@ -141,6 +149,11 @@ impl<'a> OpenFiles<'a> {
             text: TextStream::new(layouts, &self.cells, block_bytes, stretch),
             pieces: Vec::new(),
             weights: Vec::new(),
+            _ahead: fetch_parts(
+                files
+                    .iter()
+                    .map(|open| (open.file(), stretch.bytes.clone())),
+            ),
         };
         for file in files {
             stream.add_pieces(file);
@@ -167,6 +180,8 @@ pub(crate) struct FilesStream<'a> {
     pieces: Vec<Piece<'a>>,
     /// The size of each piece in bytes.
     weights: Vec<u64>,
+    /// Keeps the bytes of objects coming while the pass lasts.
+    _ahead: FetchingAhead,
 }
 
 impl<'a> FilesStream<'a> {

@@ -2,7 +2,8 @@
 //!
 //! # From a file to records
 //!
-//! 1. **Find.** A [`Finder`] turns a path or a glob into [`SourceFile`]s (`find`, `file`). What is
+//! 1. **Find.** A [`Finder`] turns a path or a glob into [`SourceFile`]s (`find`, `file`), on disk
+//!    or on `object` storage, and all readers get their `bytes` in the same way. What is
 //!    no file becomes one first: `postgres` copies a query to a temporary file, and `frame` stages
 //!    a DataFrame as Parquet.
 //! 2. **Open.** [`OpenFiles`] (`input`) asks each file for its `format`, and opens it with one of
@@ -37,6 +38,7 @@
 //! Two places outside this module also look at the format: `commands/infer/shape.rs` proposes a
 //! file's columns, and `request/cluster/splits.rs` decides whether tasks can share one file.
 
+mod bytes;
 mod columns;
 mod currency_signs;
 mod file;
@@ -45,6 +47,7 @@ mod fingerprint;
 mod format;
 mod frame;
 mod input;
+mod object;
 mod parquet;
 pub(crate) mod postgres;
 mod spool;
@@ -52,13 +55,15 @@ pub mod text;
 mod unpack;
 mod workbook;
 
+pub(crate) use self::bytes::FileBytes;
 pub(crate) use columns::plain_name;
 pub(crate) use file::{SourceFile, Stamp, Supplier};
-pub(crate) use find::{Finder, natural_key, refuse_address};
+pub(crate) use find::{Finder, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint, fingerprint_of_packed};
 pub use frame::Frame;
 pub(crate) use frame::FramePart;
 pub(crate) use input::OpenFiles;
+pub(crate) use object::{ObjectFolders, address_of};
 pub(crate) use parquet::ParquetFile;
 pub(crate) use spool::{merged_columns, spooled_cells};
 pub(crate) use text::encoding;

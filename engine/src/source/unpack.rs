@@ -6,7 +6,6 @@ use flate2::read::MultiGzDecoder;
 use rulefold_rules::limits;
 
 use super::SourceFile;
-use super::file::open;
 use super::fingerprint::Hashing;
 use super::format::Compression;
 use crate::error::{Error, Result};
@@ -19,7 +18,7 @@ const LONGEST_RECORD: usize = 2 * limits::BYTES;
 
 /// A file's bytes, decompressed if its name says that they are compressed.
 pub(crate) fn unpacked(file: &SourceFile) -> Result<Box<dyn BufRead>> {
-    let packed = open(&file.path)?;
+    let packed = file.bytes()?.open_to_scan()?;
     let expansion = Expansion::of_text(file.stamp.size);
     let reader: Box<dyn Read> = match file.compression() {
         Some(Compression::Gzip) => Box::new(Hashing::new(

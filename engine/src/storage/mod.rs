@@ -1,23 +1,41 @@
-//! The file system as a warehouse sees it.
+//! Files as a warehouse sees them, on disk or on object storage.
 //!
-//! Every write to a warehouse is one of a few [`Step`]s, and goes through the trait [`Storage`]. So
-//! a test can fail each step in turn, and a dry run can keep the steps from reaching the files.
-//! `local` is the real file system, and `overlay` is the storage of a dry run. This file also has
-//! the sequences of steps that make a file or a folder survive a power failure.
+//! Every write to a warehouse is one of a few [`Step`]s, or a `put` of a whole file, and goes
+//! through the trait [`Storage`]. So there is one commit protocol wherever the warehouse lies, a
+//! test can fail each step in turn, and a dry run can keep the steps from reaching the files.
+//!
+//! - `local` is the real file system, and `lock` lets one writer at a time into it.
+//! - `objects` is a warehouse in a bucket, and `overlay` is the storage of a dry run.
+//! - `address` reads addresses such as `s3://bucket/key`. `bucket` makes the calls to them, and takes
+//!   the `secrets` out of their errors. A `download` is a copy of a source's object, and `transfer`
+//!   writes objects outside the tables.
 
+mod address;
+mod bucket;
+mod download;
 mod local;
+mod lock;
+mod objects;
 mod overlay;
+mod secrets;
+mod transfer;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::runtime::Runtime;
 
+pub(crate) use address::Address;
+pub use address::is_address;
+pub(crate) use bucket::Bucket;
+pub(crate) use download::{Download, FetchingAhead, fetch_ahead};
 pub use local::LocalStorage;
+pub(crate) use local::is_temporary;
+pub use lock::Lock;
+pub(crate) use objects::ObjectStorage;
 pub(crate) use overlay::Overlay;
-
-/// The ending of a file that `put` has not yet given its name.
-const TEMPORARY_ENDING: &str = ".tmp";
+pub use transfer::{remove_objects_below, upload};
 
 /// One change to the files. None of them survives a power failure until it is synced.
 #[derive(Clone, Copy, Debug)]
@@ -31,34 +49,96 @@ pub enum Step<'a> {
     Sync(&'a Path),
     /// Gives a file a second name, and fails if that is taken.
     Link(&'a Path, &'a Path),
-    /// Gives a file another name, and replaces any file of that name.
+    /// Gives a file or a folder another name, and replaces any file of that name.
     Rename(&'a Path, &'a Path),
     Remove(&'a Path),
 }
 
-/// Holds a warehouse's files. Reading goes to the local file system by default, so a storage that
-/// only watches or fails writes needs nothing but `apply`.
+/// Holds a warehouse's files. All but `apply` is by default as on the local file system, so a
+/// storage that only watches or fails writes needs nothing else.
 pub trait Storage: Send + Sync {
     fn apply(&self, step: Step) -> io::Result<()>;
 
+    /// Writes a file that appears whole or not at all. Its name survives a power failure once the
+    /// caller has synced the folder. After an error a new file is not there, unless the error has the
+    /// detail `InDoubt`.
+    fn put(&self, path: &Path, bytes: &[u8], if_exists: IfExists) -> Result<()> {
+        local::put(self, path, bytes, if_exists)
+    }
+
+    /// Tries to remove each of these files, and gives the first error.
+    fn remove_all(&self, paths: &[PathBuf]) -> Result<()> {
+        let mut outcome = Ok(());
+        for path in paths {
+            let removed = self.apply(Step::Remove(path));
+            outcome = outcome.and(removed.map_err(|cause| failure("remove", path, cause)));
+        }
+        outcome
+    }
+
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         local::read(path)
+    }
+
+    /// Several files, at once where that saves time. The outer error concerns all of them.
+    fn read_all(&self, paths: &[PathBuf]) -> io::Result<Vec<io::Result<Vec<u8>>>> {
+        Ok(paths.iter().map(|path| self.read(path)).collect())
     }
 
     fn size(&self, path: &Path) -> io::Result<u64> {
         local::size(path)
     }
 
+    /// As `read_all`, for their sizes.
+    fn sizes(&self, paths: &[PathBuf]) -> io::Result<Vec<io::Result<u64>>> {
+        Ok(paths.iter().map(|path| self.size(path)).collect())
+    }
+
     /// The names in a folder, in any order.
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
         local::list(folder)
+    }
+
+    fn has_folder(&self, folder: &Path) -> io::Result<bool> {
+        match self.size(folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok(false),
+            outcome => Ok(if_found(outcome)?.is_some()),
+        }
+    }
+
+    /// Whether a file that no commit names may be one of a writer that is still running. On disk the
+    /// lock is certain, so there is no such writer.
+    fn is_young(&self, _path: &Path) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether it is object storage, where each call costs a round trip and folders need no making.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Drops what it remembers of the folders, because other processes have written to them.
+    fn list_afresh(&self) {}
+
+    /// Waits until no other writer is in the warehouse, and tells the runtime's observer who is.
+    #[allow(
+        private_interfaces,
+        reason = "tests use the default, and never name it"
+    )]
+    fn lock(&self, folder: &Path, runtime: &Runtime) -> Result<Lock> {
+        lock::take(folder, runtime)
+    }
+
+    fn is_locked(&self, folder: &Path) -> bool {
+        lock::is_held(folder)
     }
 }
 
 /// What to do when the name of a new file is taken.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum IfExists {
+pub enum IfExists {
     Replace,
+    /// For a log entry, which is the commit.
     Fail,
 }
 
@@ -82,49 +162,6 @@ impl dyn Storage {
         })
     }
 
-    /// Writes a file that appears whole or not at all, because it gets its name only after its
-    /// bytes are synced. That name survives a power failure once the caller has synced the folder.
-    /// After an error the file is not there, unless the error has the detail [`InDoubt`].
-    pub(crate) fn put(&self, path: &Path, bytes: &[u8], if_exists: IfExists) -> Result<()> {
-        let unique = uuid::Uuid::new_v4().simple();
-        let temporary = &path.with_file_name(format!(".{unique}{TEMPORARY_ENDING}"));
-        let naming = match if_exists {
-            IfExists::Replace => Step::Rename(temporary, path),
-            IfExists::Fail => Step::Link(temporary, path),
-        };
-        let written = self
-            .apply(Step::Write(temporary, bytes))
-            .and_then(|()| self.apply(Step::Sync(temporary)));
-        if let Err(cause) = written {
-            self.discard(temporary);
-            return Err(failure("write", path, cause));
-        }
-        let named = self.apply(naming);
-        let is_renamed = named.is_ok() && if_exists == IfExists::Replace;
-        if !is_renamed {
-            // This also keeps a step that is still under way from landing after it is read back.
-            self.discard(temporary);
-        }
-        named.or_else(|cause| self.read_back(path, bytes, cause))
-    }
-
-    /// Finds out whether a file has got its name although that step has reported an error, as it
-    /// does when the reply of a network file system is lost.
-    fn read_back(&self, path: &Path, bytes: &[u8], cause: io::Error) -> Result<()> {
-        let failure = failure("write", path, cause);
-        match if_found(self.read(path)) {
-            Ok(Some(found)) if found == bytes => Ok(()),
-            Ok(_) => Err(failure),
-            Err(unreadable) => {
-                let message = format!(
-                    "{failure}\nit may have been written all the same, but cannot be read back: \
-                     {unreadable}. The next command that writes finds out"
-                );
-                Err(Error::transient(message).with_detail(InDoubt))
-            }
-        }
-    }
-
     /// Removes a file that nothing needs. One that stays harms nothing, and a vacuum finds it.
     pub(crate) fn discard(&self, path: &Path) {
         _ = self.apply(Step::Remove(path));
@@ -132,6 +169,9 @@ impl dyn Storage {
 
     /// Makes a folder with these folders in it, so that all of them survive a power failure.
     pub(crate) fn make_folders(&self, folder: &Path, inner: &[&str]) -> Result<()> {
+        if self.is_remote() {
+            return Ok(());
+        }
         let missing = folder
             .ancestors()
             .take_while(|above| self.size(above).is_err())
@@ -157,6 +197,10 @@ impl dyn Storage {
         Ok(names.unwrap_or_default())
     }
 
+    pub(crate) fn is_folder_there(&self, folder: &Path) -> Result<bool> {
+        self.has_folder(folder).map_err(Error::on("read", folder))
+    }
+
     pub(crate) fn is_there(&self, path: &Path) -> Result<bool> {
         let size = if_found(self.size(path)).map_err(Error::on("read", path))?;
         Ok(size.is_some())
@@ -172,13 +216,17 @@ fn failure(doing: &str, path: &Path, cause: io::Error) -> Error {
     }
 }
 
-/// Whether a file of this name is one that `put` has left behind.
-pub(crate) fn is_temporary(name: &str) -> bool {
-    name.starts_with('.') && name.ends_with(TEMPORARY_ENDING)
+/// The error of a `put` whose outcome cannot be told.
+fn in_doubt(failure: &dyn std::fmt::Display) -> Error {
+    let message = format!(
+        "{failure}\nit may have been written all the same, but cannot be read back. The next \
+         command that writes finds out"
+    );
+    Error::transient(message).with_detail(InDoubt)
 }
 
 /// Turns the error for a missing file, and no other, into `None`.
-fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Ok(found) => Ok(Some(found)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

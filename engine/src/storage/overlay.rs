@@ -46,6 +46,10 @@ impl Overlay {
         locked(&self.touched).get(path).cloned()
     }
 
+    fn has_touched_any(&self, paths: &[PathBuf]) -> bool {
+        paths.iter().any(|path| self.touched(path).is_some())
+    }
+
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let place = self.spill()?.append(bytes).map_err(io::Error::other)?;
         locked(&self.touched).insert(path.into(), Touched::Written(place));
@@ -100,6 +104,28 @@ impl Storage for Overlay {
             Some(Touched::Removed) => Err(io::ErrorKind::NotFound.into()),
             None => self.below.size(path),
         }
+    }
+
+    fn read_all(&self, paths: &[PathBuf]) -> io::Result<Vec<io::Result<Vec<u8>>>> {
+        if self.has_touched_any(paths) {
+            return Ok(paths.iter().map(|path| self.read(path)).collect());
+        }
+        self.below.read_all(paths)
+    }
+
+    fn sizes(&self, paths: &[PathBuf]) -> io::Result<Vec<io::Result<u64>>> {
+        if self.has_touched_any(paths) {
+            return Ok(paths.iter().map(|path| self.size(path)).collect());
+        }
+        self.below.sizes(paths)
+    }
+
+    fn has_folder(&self, folder: &Path) -> io::Result<bool> {
+        self.below.has_folder(folder)
+    }
+
+    fn is_remote(&self) -> bool {
+        self.below.is_remote()
     }
 
     /// The overlay keeps no folders, so a new folder is listed once a file is written below it.

@@ -20,6 +20,8 @@ use crate::text::json;
 /// How many versions lie between two checkpoints.
 pub(super) const INTERVAL: u64 = 100;
 
+pub(super) const DELTA_ENDING: &str = ".checkpoint.parquet";
+
 /// Whether the commit of this version writes checkpoints.
 pub(super) fn is_due(version: u64) -> bool {
     version > 0 && version.is_multiple_of(INTERVAL)
@@ -81,7 +83,7 @@ pub(super) fn renew_for_delta(table: &Table) -> Result<()> {
 }
 
 fn delta_path(table: &Table, version: u64) -> PathBuf {
-    let name = format!("{version:020}.checkpoint.parquet");
+    let name = format!("{version:020}{DELTA_ENDING}");
     table.folder.join(LOG).join(name)
 }
 

@@ -91,7 +91,8 @@ impl Commit {
             },
         };
         let mut actions = vec![Action::CommitInfo(Box::new(info))];
-        if table.state.entries == 0 {
+        // The log may start with an entry that changes nothing.
+        if table.state.metadata.is_none() {
             actions.push(Action::Protocol(Protocol::OURS));
         }
         let renames_fields = table.unrecorded.as_ref().is_some_and(Renaming::has_fields);

@@ -54,11 +54,14 @@ impl OpenFile<'_> {
 impl Table {
     /// Checks that every data file and share file is there, at its full size.
     pub fn check_files(&self) -> Result<()> {
-        for file in self.state.files.iter().chain(&self.state.history.shares) {
-            let size = self
-                .storage
-                .size(&self.folder.join(&file.path))
-                .map_err(|error| self.inaccessible(file, error))?;
+        let files = self.state.files.iter().chain(&self.state.history.shares);
+        let paths: Vec<_> = files
+            .clone()
+            .map(|file| self.folder.join(&file.path))
+            .collect();
+        let sizes = (self.storage.sizes(&paths)).map_err(Error::on("read", &self.folder))?;
+        for (file, size) in files.zip(sizes) {
+            let size = size.map_err(|error| self.inaccessible(file, error))?;
             self.check_size(file, size)?;
         }
         Ok(())
@@ -126,8 +129,7 @@ impl Table {
         let first = self.at(keeps_from)?.state;
         let mut needed: HashSet<String> = first.history.own_files().cloned().collect();
         needed.extend(first.files.into_iter().map(|file| file.path));
-        for version in keeps_from..self.state.entries {
-            let entry = self.entry(version)?;
+        self.for_each_entry(keeps_from..self.state.entries, |_, entry| {
             needed.extend(entry.own_files().cloned());
             needed.extend(
                 entry
@@ -136,7 +138,7 @@ impl Table {
                     .chain(entry.changes)
                     .map(|file| file.path),
             );
-        }
+        })?;
         Ok(needed)
     }
 

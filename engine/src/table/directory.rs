@@ -1,5 +1,6 @@
 //! The folder that holds a warehouse's tables, and the file that tells their format.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +10,9 @@ use crate::error::{Error, Result};
 use crate::storage::{IfExists, Overlay, Step, Storage};
 
 const FORMAT_FILE: &str = "_format";
+
+/// What every warehouse has beside its tables. Looking into each would cost a call to object storage.
+const OWN_NAMES: [&str; 4] = [FORMAT_FILE, "_lease", "_lock", "_requests"];
 
 #[derive(Clone)]
 pub(crate) struct TableDirectory {
@@ -96,7 +100,7 @@ impl TableDirectory {
     pub fn folder_named(&self, name: &str) -> Result<Option<PathBuf>> {
         // Listing all folders for each store would cost the square of their number.
         let as_written = self.folder.join(name);
-        if self.storage.size(&as_written).is_ok() {
+        if self.storage.is_folder_there(&as_written)? {
             return Ok(Some(as_written));
         }
         let key = name.to_lowercase();
@@ -112,7 +116,7 @@ impl TableDirectory {
         let Some(former) = self.folder_named(&store.from)? else {
             return Ok(None);
         };
-        if !self.storage.is_there(&former.join(LOG))? {
+        if !self.storage.is_folder_there(&former.join(LOG))? {
             return Ok(None);
         }
         if self.folder_named(&store.to)?.is_none() {
@@ -147,18 +151,29 @@ impl TableDirectory {
         for folder in self.storage.list_if_there(&self.folder)? {
             let renamed = self.former_names.store(&folder);
             let name = renamed.map_or(&folder, |store| &store.to);
-            if is_wanted(name)
-                && self
-                    .storage
-                    .size(&self.folder.join(&folder).join(LOG))
-                    .is_ok()
-            {
+            if is_wanted(name) && self.has_log(&folder)? {
                 names.push(name.clone());
             }
         }
         names.sort();
         names.dedup();
         Ok(names)
+    }
+
+    fn has_log(&self, name: &str) -> Result<bool> {
+        if OWN_NAMES.contains(&name) {
+            return Ok(false);
+        }
+        let log = self.folder.join(name).join(LOG);
+        match self.storage.has_folder(&log) {
+            // Such as `lost+found`, at the top of a disk.
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied && !self.storage.is_remote() =>
+            {
+                Ok(false)
+            }
+            outcome => outcome.map_err(Error::on("read", &log)),
+        }
     }
 
     /// The tables of all those names.

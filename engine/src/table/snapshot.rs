@@ -4,6 +4,8 @@
 //! because an entry appears whole and never changes.
 
 use std::collections::HashSet;
+use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,10 +17,13 @@ use super::renames::Renaming;
 use super::{FORMAT, LOG, checkpoint, format1, newer_format};
 use crate::error::{Error, Result};
 use crate::rows::Schema;
-use crate::storage::{Step, Storage};
+use crate::storage::{Step, Storage, if_found};
 
 /// A log is listed while its latest checkpoint is of no later version than this.
 const LONGEST_LISTED_LOG: u64 = 2 * checkpoint::INTERVAL;
+
+/// So many entries are read from object storage side by side.
+const ENTRIES_AT_ONCE: usize = 32;
 
 /// The name of an entry has its version with so many digits.
 const VERSION_DIGITS: usize = 20;
@@ -56,6 +61,12 @@ pub(crate) struct Table {
     /// The renaming that the project asks for and the log lacks. `state` and `stored` have its names
     /// already, and the next commit records it.
     pub unrecorded: Option<Renaming>,
+}
+
+/// What the names in a log's folder tell.
+struct LogListing {
+    versions: HashSet<u64>,
+    latest_checkpoint: Option<u64>,
 }
 
 impl State {
@@ -133,26 +144,27 @@ impl Table {
         empty.at(empty.count_entries()?)
     }
 
-    /// How many entries the log has on disk.
+    /// How many entries the log has.
     ///
-    /// A short log is listed. Of a long one, asking for each entry from the latest checkpoint on is
-    /// quicker. The search goes well past the last one found, so that a lost entry is not taken for
-    /// the end.
+    /// The log is listed, unless it is long and on disk, where asking for each entry from the latest
+    /// checkpoint on is quicker. The search goes well past the last one found, so that a lost entry
+    /// is not taken for the end.
     fn count_entries(&self) -> Result<u64> {
         let has_entry = |version: u64| self.storage.is_there(&self.entry_path(version));
-        let mut version = 0;
-        let mut entries = 0;
-        if let Some(checkpointed) = checkpoint::latest_version(self)? {
-            version = checkpointed;
-            entries = checkpointed.saturating_add(1);
-        }
         let mut listed = None;
-        if version <= LONGEST_LISTED_LOG {
-            listed = Some(self.listed_versions()?);
+        let checkpointed = if self.storage.is_remote() {
+            listed.insert(self.list_log()?).latest_checkpoint
+        } else {
+            checkpoint::latest_version(self)?
+        };
+        let mut version = checkpointed.unwrap_or(0);
+        let mut entries = checkpointed.map_or(0, |version| version.saturating_add(1));
+        if listed.is_none() && version <= LONGEST_LISTED_LOG {
+            listed = Some(self.list_log()?);
         }
         while version < entries.saturating_add(checkpoint::INTERVAL) {
             let is_found = match &listed {
-                Some(listed) => listed.contains(&version),
+                Some(listed) => listed.versions.contains(&version),
                 None => has_entry(version)?,
             };
             if is_found {
@@ -169,21 +181,25 @@ impl Table {
         Ok(entries)
     }
 
-    fn listed_versions(&self) -> Result<HashSet<u64>> {
+    fn list_log(&self) -> Result<LogListing> {
         let names = self.storage.list_if_there(&self.folder.join(LOG))?;
-        let version_of = |name: &String| {
-            let digits = name.strip_suffix(".json")?;
-            (digits.len() == VERSION_DIGITS).then_some(digits.parse().ok()?)
+        let versions_with = |ending: &'static str| {
+            let digits = names
+                .iter()
+                .filter_map(move |name| name.strip_suffix(ending));
+            let whole = digits.filter(|digits| digits.len() == VERSION_DIGITS);
+            whole.filter_map(|digits| digits.parse::<u64>().ok())
         };
-        Ok(names.iter().filter_map(version_of).collect())
+        Ok(LogListing {
+            versions: versions_with(".json").collect(),
+            latest_checkpoint: versions_with(checkpoint::DELTA_ENDING).max(),
+        })
     }
 
     /// The table as it was when its log had so many entries, but with the latest names.
     pub fn at(&self, entries: u64) -> Result<Table> {
         let mut state = checkpoint::read_latest(self, entries)?.unwrap_or_else(State::empty);
-        while state.entries < entries {
-            state.apply(self.entry_as_written(state.entries)?);
-        }
+        self.for_each_as_written(state.entries..entries, |_, entry| state.apply(entry))?;
         let mut table = Table {
             name: self.name.clone(),
             folder: self.folder.clone(),
@@ -236,17 +252,56 @@ impl Table {
 
     /// Reads what the commit of this version has done. [`Entry::loads`] gives the latest names.
     pub fn entry(&self, version: u64) -> Result<Entry> {
-        let mut entry = self.entry_as_written(version)?;
+        let entry = self.parse_entry(version, self.storage.read(&self.entry_path(version)))?;
+        Ok(self.with_latest_names(version, entry))
+    }
+
+    /// As [`Table::entry`] for each of these versions in turn, with fewer round trips.
+    pub fn for_each_entry(
+        &self,
+        versions: Range<u64>,
+        mut visit: impl FnMut(u64, Entry),
+    ) -> Result<()> {
+        self.for_each_as_written(versions, |version, entry| {
+            visit(version, self.with_latest_names(version, entry));
+        })
+    }
+
+    fn with_latest_names(&self, version: u64, mut entry: Entry) -> Entry {
         self.rename_jobs_since(version, &mut entry.commit.loads);
         if let Some(old) = &mut entry.format_1 {
             self.rename_jobs_since(version, &mut old.feeds);
         }
-        Ok(entry)
+        entry
     }
 
-    fn entry_as_written(&self, version: u64) -> Result<Entry> {
+    fn for_each_as_written(
+        &self,
+        versions: Range<u64>,
+        mut visit: impl FnMut(u64, Entry),
+    ) -> Result<()> {
+        let at_once = if self.storage.is_remote() {
+            ENTRIES_AT_ONCE
+        } else {
+            1
+        };
+        for first in versions.clone().step_by(at_once) {
+            let some = first..versions.end.min(first + at_once as u64);
+            let paths: Vec<PathBuf> = some
+                .clone()
+                .map(|version| self.entry_path(version))
+                .collect();
+            let texts = (self.storage.read_all(&paths)).map_err(Error::on("read", &self.folder))?;
+            for (version, text) in some.zip(texts) {
+                visit(version, self.parse_entry(version, text)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn parse_entry(&self, version: u64, text: io::Result<Vec<u8>>) -> Result<Entry> {
         let path = self.entry_path(version);
-        let Some(bytes) = self.storage.read_if_there(&path)? else {
+        let Some(bytes) = if_found(text).map_err(Error::on("read", &path))? else {
             return Err(self.missing_history(version));
         };
         Entry::parse(&bytes).map_err(|unreadable| match unreadable {

@@ -21,6 +21,9 @@
 //! whatever fails next. [`CommitError`] tells the two cases apart. Step 4 itself may succeed and
 //! still report an error, so the entry is then read back. If that fails too, the files stay.
 //!
+//! On object storage the steps are the same. A file is durable once its upload has ended, and steps
+//! 3 and 4 are one put, on the condition that the entry is not there.
+//!
 //! In a cluster, each task does step 1 in a transaction of its own and hands its files over. The
 //! driver adopts the files of the attempts that count, and does the other steps.
 //!
@@ -91,7 +94,9 @@ impl Transaction {
         let storage = &table.storage;
         // Some ways of copying a warehouse leave out its empty folders.
         let is_missing = |name: &str| storage.size(&table.folder.join(name)).is_err();
-        if table.state.entries == 0 || is_missing(OWN) || is_missing(CHANGE_DATA) {
+        let has_folders =
+            || table.state.entries > 0 && !is_missing(OWN) && !is_missing(CHANGE_DATA);
+        if !storage.is_remote() && !has_folders() {
             storage.make_folders(&table.folder, &[LOG, OWN, CHANGE_DATA])?;
         }
         Transaction::joining(table, "")
@@ -279,6 +284,7 @@ impl Transaction {
         let adopted_sizes: BTreeMap<PathBuf, u64> = files
             .map(|file| (self.folder.join(&file.path), file.size))
             .collect();
+        self.storage.list_afresh();
         locked(&self.written).extend(adopted_sizes.keys().cloned());
         for folder in [
             self.folder.clone(),
@@ -353,9 +359,8 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         _ = self.finish_syncing();
-        for path in locked(&self.written).iter() {
-            self.storage.discard(path);
-        }
+        // Files that stay harm nothing, and a vacuum finds them.
+        _ = self.storage.remove_all(&locked(&self.written));
     }
 }
 

@@ -317,8 +317,8 @@ fn latest_request_seen(table: &Table) -> Result<u64> {
 fn requests_in_log(table: &Table) -> Result<Vec<RequestRecord>> {
     let standing = &table.state.history.requests;
     let mut records = Vec::new();
-    for version in 0..table.state.entries {
-        if let Some(record) = table.entry(version)?.commit.request {
+    table.for_each_entry(0..table.state.entries, |version, entry| {
+        if let Some(record) = entry.commit.request {
             let stands = standing
                 .binary_search_by_key(&version, |posted| posted.version)
                 .is_ok();
@@ -329,6 +329,6 @@ fn requests_in_log(table: &Table) -> Result<Vec<RequestRecord>> {
             };
             records.push(RequestRecord { status, ..record });
         }
-    }
+    })?;
     Ok(records)
 }

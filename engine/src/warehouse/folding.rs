@@ -17,7 +17,7 @@ use rulefold_rules::model::Kind;
 use super::Writer;
 use super::compaction::Compaction;
 use crate::error::Result;
-use crate::request::{LiveListing, Locator, Stack, plain_name};
+use crate::request::{Listing, LiveListing, Locator, Stack, plain_name};
 use crate::table::{
     CommitMetadata, Content, Delivery, DeliveryId, LoadHistory, Table, Transaction,
 };
@@ -70,8 +70,7 @@ fn foldable(workspace: &Workspace, table: &Table, keep: usize) -> Result<HashSet
         let is_gone = match &delivery.content {
             // The latest version of a file may yet be corrected, whatever its bytes are now.
             Content::File(file) if latest.contains(&delivery.id) => {
-                locator.at_its_name(file).is_none()
-                    && workspace.sources.finder.file_named(&file.name).is_none()
+                locator.at_its_name(file)?.is_none() && listing.file_at(&file.name)?.is_none()
             }
             Content::File(file) => locator.unchanged(file)?.is_none(),
             Content::Query { .. } | Content::Accumulated => true,

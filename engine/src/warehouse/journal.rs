@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 use crate::report::{Counts, Message, RecordStatus, RequestRecord};
-use crate::storage::{IfExists, Step};
+use crate::storage::{IfExists, Step, if_found};
 use crate::table::{Table, TableDirectory};
 use crate::text::json;
 
@@ -177,9 +177,21 @@ pub(super) struct Summary {
 
 impl JournalFiles {
     pub fn read(tables: &TableDirectory) -> Result<JournalFiles> {
+        JournalFiles::read_from(tables, 0)
+    }
+
+    /// From the file of this request on.
+    fn read_from(tables: &TableDirectory, request: u64) -> Result<JournalFiles> {
+        let mut numbers = files(tables)?;
+        numbers.retain(|&number| number >= first_in_file(request));
+        let paths: Vec<PathBuf> = numbers
+            .iter()
+            .map(|&number| file_of(tables, number))
+            .collect();
+        let texts = (tables.storage.read_all(&paths)).map_err(Error::on("read", &tables.folder))?;
         let mut contents = Vec::new();
-        for number in files(tables)? {
-            contents.extend(tables.storage.read_if_there(&file_of(tables, number))?);
+        for (path, text) in paths.iter().zip(texts) {
+            contents.extend(if_found(text).map_err(Error::on("read", path))?);
         }
         Ok(JournalFiles(contents))
     }
@@ -212,12 +224,7 @@ fn last_request(tables: &TableDirectory) -> Result<Option<RequestRecord>> {
 
 /// This request and all later ones.
 pub(super) fn read_from(tables: &TableDirectory, request: u64) -> Result<Vec<RequestRecord>> {
-    let mut records = Vec::new();
-    for number in files(tables)? {
-        if number >= first_in_file(request) {
-            records.extend(read_file(tables, number)?);
-        }
-    }
+    let mut records = JournalFiles::read_from(tables, request)?.records();
     records.retain(|record| record.request >= request);
     Ok(records)
 }

@@ -1,4 +1,4 @@
-//! What spans stores: the writer's lock, the journal of requests, the order of a run's jobs,
+//! What spans stores: the one writer, the journal of requests, the order of a run's jobs,
 //! rollback and vacuum.
 //!
 //! Readers need no lock, since a table's version never changes once it is committed. Whatever
@@ -16,7 +16,6 @@ mod erasure;
 mod folding;
 mod journal;
 mod last_run;
-mod lock;
 mod renames;
 mod requester;
 mod rollback;
@@ -28,7 +27,6 @@ use std::collections::BTreeMap;
 use self::audit::Audit;
 use self::journal::Journal;
 pub(crate) use self::last_run::LastRun;
-use self::lock::Lock;
 pub(crate) use self::requester::Requester;
 pub use self::rollback::RolledBack;
 pub(crate) use self::scheduler::{Scheduler, Turn, select_jobs};
@@ -38,6 +36,7 @@ use crate::error::{Error, Result};
 use crate::report::{RecordStatus, RequestRecord};
 use crate::request::remove_stale_frames;
 use crate::runtime::Event;
+use crate::storage::Lock;
 use crate::table::{
     Commit, CommitError, CommitMetadata, Delivery, DeliveryChanges, LoadState, Operation, Table,
     TableDirectory, Transaction,
@@ -61,12 +60,12 @@ impl<'a> Writer<'a> {
     /// Waits for the lock, and makes the warehouse if it is not there.
     pub fn open(workspace: &'a Workspace) -> Result<Writer<'a>> {
         let tables = workspace.tables.clone();
-        if !tables.exists()? {
+        if !tables.storage.is_remote() && !tables.exists()? {
             tables
                 .storage
                 .make_folders(&tables.folder, &[journal::FOLDER])?;
         }
-        let lock = Lock::take(&tables.folder, &workspace.runtime)?;
+        let lock = tables.storage.lock(&tables.folder, &workspace.runtime)?;
         remove_stale_frames(workspace);
         Writer::recover(workspace, tables, Some(lock))
     }
@@ -147,7 +146,7 @@ pub(crate) fn requests(tables: &TableDirectory) -> Result<Vec<RequestRecord>> {
     if let Some(running) = records.pop_if(|last| last.status == RecordStatus::Running) {
         let record = journal::outcome(tables, running).record;
         // While a writer holds the lock, a request without a commit may still be running.
-        if record.status == RecordStatus::Posted || !Lock::is_held(&tables.folder) {
+        if record.status == RecordStatus::Posted || !tables.storage.is_locked(&tables.folder) {
             records.push(record);
         }
     }

@@ -52,6 +52,9 @@ pub(super) struct Pending {
     store: String,
     /// Oldest first.
     pub requests: Vec<u64>,
+    /// The warehouse's latest request when the plan was made. Format 1 has not noted it.
+    #[serde(default)]
+    after_request: Option<u64>,
 }
 
 fn pending_path(tables: &TableDirectory) -> PathBuf {
@@ -157,6 +160,7 @@ impl Writer<'_> {
         let pending_of = |store: &StoreRollback| Pending {
             store: store.now.name.clone(),
             requests: store.undone().iter().map(|posted| posted.request).collect(),
+            after_request: Some(self.journal.latest),
         };
         let pending: Vec<Pending> = plan.stores.iter().map(pending_of).collect();
         let text = json(&pending)?;
@@ -185,7 +189,12 @@ impl Writer<'_> {
             .into_iter()
             .map(|record| (record.request, record))
             .collect();
-        for pending in &plan {
+        // The plan of a writer that had lost its lease may arrive after later requests, which it
+        // does not know of. Nothing of such a plan has been done.
+        let is_current = |pending: &&Pending| {
+            (pending.after_request).is_none_or(|latest| latest >= self.journal.latest)
+        };
+        for pending in plan.iter().filter(is_current) {
             self.finish_store(pending, &records)?;
         }
         storage.step(Step::Remove(&pending_path(&self.tables)))?;

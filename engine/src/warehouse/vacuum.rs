@@ -15,20 +15,20 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 
 use rulefold_rules::model::Model;
 
 use super::audit::{Audit, store_once_named};
 use super::erasure::Erasure;
 use super::folding::fold;
-use super::lock::Lock;
 use super::{Writer, rollback};
 use crate::error::{Error, Result};
 use crate::runtime::Event;
-use crate::storage::{DiskFull, Step, is_temporary};
+use crate::storage::{DiskFull, is_temporary};
 use crate::table::{
     CHANGE_DATA, Commit, CommitError, CommitMetadata, LOG, LoadMode, OWN, Operation, StorePosition,
-    Table, Transaction,
+    Table, TableDirectory, Transaction,
 };
 use crate::workspace::Workspace;
 
@@ -65,16 +65,19 @@ pub(crate) fn vacuum(workspace: &Workspace, keep: usize) -> Result<Vec<Freed>> {
         keep,
         early_files: 1,
         freed: BTreeMap::new(),
+        spared: HashSet::new(),
     };
     let writer = loop {
         match Writer::open(workspace) {
             Err(error) if is_disk_full(&error) => {
-                let _lock = Lock::take(&workspace.tables.folder, &workspace.runtime)?;
+                let tables = &workspace.tables;
+                let _lock = tables.storage.lock(&tables.folder, &workspace.runtime)?;
                 sweep.make_room(error)?;
             }
             opened => break opened?,
         }
     };
+    sweep.spared = young_strays(&writer.tables)?;
     // Erasing and folding write files, so they come after all that makes room.
     sweep.free_all(&writer)?;
     if keep == 0 {
@@ -95,6 +98,8 @@ struct Sweep<'a> {
     early_files: usize,
     /// Under each store's name.
     freed: BTreeMap<String, Freed>,
+    /// The files that stay although no commit names them.
+    spared: HashSet<PathBuf>,
 }
 
 /// A table that may be vacuumed, and how far.
@@ -143,6 +148,9 @@ impl Sweep<'_> {
         let retentions = self.retentions()?;
         let may_free = |table: &Table| retentions.iter().any(|own| own.table.name == table.name);
         if let Some(erasure) = Erasure::begin(writer, may_free)? {
+            // A stray file may hold the erased rows too. Its writer has lost the lease, and can
+            // commit nothing.
+            self.spared.clear();
             self.free_all(writer)?;
             erasure.finish()?;
         }
@@ -208,14 +216,14 @@ impl Sweep<'_> {
         } else if table.state.entries > 0 {
             table.sync_log()?;
         }
-        // A store is reported even if nothing of it is freed.
-        self.freed_in(&table);
+        let mut unneeded = Vec::new();
         for file in own_files(&table)? {
-            if !needed.contains(&file.path) {
-                self.remove(&table, &file.path)?;
+            if !needed.contains(&file.path) && !self.spared.contains(&table.folder.join(&file.path))
+            {
+                unneeded.push(file.path);
             }
         }
-        Ok(())
+        self.remove(&table, &unneeded)
     }
 
     /// Removes some files without writing anything. It gives `full` back if none can go. The caller
@@ -231,7 +239,7 @@ impl Sweep<'_> {
             let needed = table.needed_files(*keeps_from)?;
             for file in own_files(table)? {
                 if !promised.contains(&file.path) {
-                    self.remove(table, &file.path)?;
+                    self.remove(table, &[file.path])?;
                     has_removed = true;
                 } else if file.is_checked && !needed.contains(&file.path) {
                     doomed.push((table, file.path));
@@ -245,18 +253,20 @@ impl Sweep<'_> {
             return Err(full);
         }
         doomed.sort_by_cached_key(|(table, path)| Reverse(size_of_file(table, path)));
-        for (table, path) in doomed.iter().take(self.early_files) {
-            self.remove(table, path)?;
+        for (table, path) in doomed.into_iter().take(self.early_files) {
+            self.remove(table, &[path])?;
         }
         self.early_files *= 2;
         Ok(())
     }
 
-    fn remove(&mut self, table: &Table, path: &str) -> Result<()> {
-        let bytes = size_of_file(table, path);
-        table.storage.step(Step::Remove(&table.folder.join(path)))?;
+    /// The store is reported even if there are no files.
+    fn remove(&mut self, table: &Table, files: &[String]) -> Result<()> {
+        let bytes: u64 = files.iter().map(|path| size_of_file(table, path)).sum();
+        let paths: Vec<PathBuf> = files.iter().map(|path| table.folder.join(path)).collect();
+        table.storage.remove_all(&paths)?;
         let freed = self.freed_in(table);
-        freed.files += 1;
+        freed.files += files.len() as u64;
         freed.bytes += bytes;
         Ok(())
     }
@@ -270,6 +280,26 @@ impl Sweep<'_> {
                 bytes: 0,
             })
     }
+}
+
+/// The files that no commit names, and that a writer which is still running may have just uploaded.
+fn young_strays(directory: &TableDirectory) -> Result<HashSet<PathBuf>> {
+    let mut strays = HashSet::new();
+    if !directory.storage.is_remote() {
+        return Ok(strays);
+    }
+    for table in directory.open_all()? {
+        let promised = table.needed_files(table.state.keeps_from)?;
+        for file in own_files(&table)? {
+            let path = table.folder.join(&file.path);
+            if !promised.contains(&file.path)
+                && (table.storage.is_young(&path)).map_err(Error::on("read", &path))?
+            {
+                strays.insert(path);
+            }
+        }
+    }
+    Ok(strays)
 }
 
 /// A file whose size cannot be told counts as empty.

@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::{Recipe, SourceOverride, Sources, Workspace};
 use crate::error::{Diagnostic, Error, Result, accepted};
 use crate::runtime::{Runtime, RuntimeOptions};
-use crate::source::{Finder, encoding, refuse_address};
-use crate::storage::{LocalStorage, Storage};
+use crate::source::{Finder, encoding};
+use crate::storage::{Address, LocalStorage, ObjectStorage, Storage, is_address};
 use crate::table::{FormerNames, TableDirectory};
 use crate::text::{digest, json};
 
@@ -45,7 +45,7 @@ pub(crate) struct OpenOptions {
     pub texts: Texts,
     /// In place of the project's own. A relative path starts at the project's folder.
     pub warehouse: Option<PathBuf>,
-    /// `None` is the local file system.
+    /// `None` is the file system or the object storage that the warehouse's path names.
     pub storage: Option<Arc<dyn Storage>>,
     /// Names and values, as `--set` takes them.
     pub parameters: Vec<(String, String)>,
@@ -86,11 +86,10 @@ impl Workspace {
                 .map_err(Error::wrong_call)?
                 .map_or("warehouse".into(), PathBuf::from),
         };
-        refuse_address(&warehouse.to_string_lossy())
-            .map_err(|why| Error::wrong_call(format!("the warehouse {why}")))?;
+        let (warehouse, storage) = locate_warehouse(&folder, &warehouse)?;
         let tables = TableDirectory {
-            folder: folder.join(warehouse),
-            storage: options.storage.unwrap_or_else(|| Arc::new(LocalStorage)),
+            folder: warehouse,
+            storage: options.storage.unwrap_or(storage),
             former_names: Arc::new(FormerNames::of(&definition.model)),
         };
         let mut project_digest = None;
@@ -126,6 +125,19 @@ impl Workspace {
     }
 }
 
+/// The warehouse's absolute path or its address, and the storage that holds it.
+fn locate_warehouse(project: &Path, warehouse: &Path) -> Result<(PathBuf, Arc<dyn Storage>)> {
+    let address =
+        Address::of(warehouse).map_err(|why| Error::wrong_call(format!("the warehouse {why}")))?;
+    let Some(address) = address else {
+        return Ok((project.join(warehouse), Arc::new(LocalStorage)));
+    };
+    let path = address.to_path();
+    let storage = ObjectStorage::new(address)
+        .map_err(|why| Error::wrong_call(format!("cannot use {}: {why}", path.display())))?;
+    Ok((path, Arc::new(storage)))
+}
+
 /// Reads the project's files, and keeps their texts for the [`Recipe`].
 struct ProjectFiles<'a> {
     finder: &'a Finder,
@@ -156,6 +168,9 @@ impl ProjectFiles<'_> {
     }
 
     fn read(&mut self, pattern: &str) -> Result<Vec<Origin>, String> {
+        if is_address(Path::new(pattern)) {
+            return Err("a project's own files must be on disk, and this is an address".into());
+        }
         if !self.texts.contains_key(pattern) {
             let mut texts = Vec::new();
             for file in self
@@ -241,13 +256,19 @@ fn check_path(source: &Source) -> Option<diagnostic::Diagnostic> {
         let help = "name a file, or a glob such as \"data/*.csv\"";
         return Some(bad_value("this path is empty".into()).help(help));
     }
-    if let Err(why) = refuse_address(&path.text) {
-        let help = "copy or mount the files here; a database is read with `url` in place of `path`";
+    if let Err(why) = check_address(&path.text) {
+        let help = "a database is read with `url` in place of `path`";
         return Some(bad_value(format!("the path {why}")).help(help));
     }
     let error = glob::Pattern::new(&path.text).err()?;
     let help = "`*` matches within a name and `**/` any folders; a plain `[` is written `[[]`";
     Some(bad_value(format!("this is not a glob: {}", error.msg)).help(help))
+}
+
+/// A placeholder may stand for the bucket, so any letter stands in for its marks.
+fn check_address(path: &str) -> Result<(), String> {
+    let plain = path.replace(['$', '{', '}'], "x");
+    Address::of(Path::new(&plain)).map(drop)
 }
 
 fn check_overrides(definition: &Definition, overrides: &[(String, SourceOverride)]) -> Result<()> {

@@ -9,7 +9,8 @@ use rulefold_rules::model::{Database, ParameterValues, Source, SourceId};
 
 use super::Workspace;
 use crate::error::{Error, Result};
-use crate::source::{Finder, Frame, SourceFile, Supplier};
+use crate::source::{Finder, Frame, SourceFile, Supplier, address_of};
+use crate::storage::is_address;
 
 /// What a caller puts in the place of a source's own files or database.
 #[derive(Clone, Debug)]
@@ -26,7 +27,8 @@ pub(crate) struct Sources {
     pub finder: Finder,
     /// Under each source's name in lower case.
     overrides: HashMap<String, SourceOverride>,
-    /// A scenario never reaches outside its folder, so it neither reads nor writes a database.
+    /// A scenario never reaches outside its folder, so it neither reads nor writes a database,
+    /// and a source on object storage has no files of its own.
     pub is_scenario: bool,
 }
 
@@ -116,9 +118,20 @@ impl Workspace {
                 )));
             }
         }
+        if sources.is_scenario && self.has_address(source) {
+            return Ok(None);
+        }
         self.model()
             .path_of(source, parameters, &variable)
             .map_err(Error::wrong_call)
+    }
+
+    fn has_address(&self, source: &Source) -> bool {
+        let written = source.path.as_ref().map(|path| path.text.clone());
+        let filled = self.model().any_path_of(source, &variable);
+        filled
+            .or(written)
+            .is_some_and(|path| is_address(Path::new(&path)))
     }
 
     /// The source's files, in the order in which they are read. A DataFrame counts as one file,
@@ -149,7 +162,10 @@ impl Workspace {
     /// of the warehouse.
     pub fn check_may_export_to(&self, path: &Path) -> Result<()> {
         let shown = path.display();
-        let path = std::path::absolute(path).map_err(Error::on("find", path))?;
+        let path = match address_of(path)? {
+            Some(address) => address.to_path(),
+            None => std::path::absolute(path).map_err(Error::on("find", path))?,
+        };
         if resolved(&path).starts_with(resolved(&self.tables.folder)) {
             return Err(Error::wrong_call(format!(
                 "{shown} lies in the warehouse; export to another folder"
@@ -191,6 +207,9 @@ pub(super) fn variable(name: &str) -> Option<String> {
 
 /// An absolute path without links or `..`, as far as its folders exist.
 fn resolved(path: &Path) -> PathBuf {
+    if is_address(path) {
+        return path.into();
+    }
     for start in path.ancestors() {
         if let (Ok(real), Ok(rest)) = (start.canonicalize(), path.strip_prefix(start)) {
             return real.components().chain(rest.components()).collect();

@@ -17,7 +17,7 @@ use crate::source::text::{
     HEADER_LINES, NotUtf8, has_balance_caption, is_ruled, is_total_mark, json_keys, used_width,
     utf8_copy, wording,
 };
-use crate::source::{ParquetFile, SourceFile, plain_name};
+use crate::source::{FileBytes, ParquetFile, SourceFile, plain_name};
 
 /// A file gets at most so many remarks that belong to none of its settings.
 const MOST_DOUBTS: usize = 3;
@@ -324,7 +324,7 @@ fn parquet_columns(file: &SourceFile) -> Result<Vec<Column>> {
 
 /// The keys of all lines, since any line may be the first to have one.
 fn json_columns(path: &Path) -> Result<Vec<Column>> {
-    let keys = json_keys(path, |_| false)?;
+    let keys = json_keys(&FileBytes::on_disk(path), |_| false)?;
     Ok(keys.into_values().map(Column::untyped).collect())
 }
 

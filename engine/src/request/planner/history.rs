@@ -302,7 +302,7 @@ pub(super) fn past_lost_by_rollback(
                 .iter()
                 .filter(|file| file.records > 0 && file.origin != FileOrigin::Frame)
             {
-                if locator.at_its_name(file).is_none() && !locator.has_bytes(file)? {
+                if locator.at_its_name(file)?.is_none() && !locator.has_bytes(file)? {
                     lost.push(locator.why_missing(file));
                 }
             }

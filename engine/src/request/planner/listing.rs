@@ -9,7 +9,7 @@ use rulefold_rules::model::{Database, SourceId};
 use crate::error::Result;
 use crate::runtime::locked;
 use crate::source::postgres::{Delta, DeltaRequest, read_delta, read_table};
-use crate::source::{SourceFile, fingerprint, fingerprint_of_packed};
+use crate::source::{ObjectFolders, SourceFile, fingerprint, fingerprint_of_packed};
 use crate::workspace::Workspace;
 
 pub(crate) trait Listing: Sync {
@@ -20,7 +20,7 @@ pub(crate) trait Listing: Sync {
     fn files(&self, source: SourceId) -> Result<Vec<SourceFile>>;
 
     /// The file of this name, whether or not a source lists it.
-    fn file_at(&self, name: &str) -> Option<SourceFile>;
+    fn file_at(&self, name: &str) -> Result<Option<SourceFile>>;
 
     /// The fingerprint of the file's bytes, after unpacking them.
     fn fingerprint(&self, file: &SourceFile) -> Result<String>;
@@ -40,6 +40,7 @@ pub(crate) trait Listing: Sync {
 pub(crate) struct LiveListing<'a> {
     workspace: &'a Workspace,
     prefetched: Mutex<BTreeMap<SourceId, Result<Vec<SourceFile>>>>,
+    object_folders: ObjectFolders,
 }
 
 impl<'a> LiveListing<'a> {
@@ -47,6 +48,7 @@ impl<'a> LiveListing<'a> {
         LiveListing {
             workspace,
             prefetched: Mutex::default(),
+            object_folders: ObjectFolders::default(),
         }
     }
 }
@@ -62,8 +64,9 @@ impl Listing for LiveListing<'_> {
         prefetched.unwrap_or_else(|| self.workspace.files(source, &self.workspace.parameters))
     }
 
-    fn file_at(&self, name: &str) -> Option<SourceFile> {
-        self.workspace.sources.finder.file_named(name)
+    fn file_at(&self, name: &str) -> Result<Option<SourceFile>> {
+        let finder = &self.workspace.sources.finder;
+        finder.file_named(name, &self.object_folders)
     }
 
     fn fingerprint(&self, file: &SourceFile) -> Result<String> {

@@ -332,7 +332,7 @@ impl Planner<'_> {
             .filter_map(|member| member.file().cloned())
             .collect();
         for (offset, taken) in (1..).zip(later) {
-            let Some(file) = locator.at_its_name(&taken) else {
+            let Some(file) = locator.at_its_name(&taken)? else {
                 return Err(self.fold_refusal(&name, locator.why_missing(&taken)));
             };
             self.insert_file(files, place + offset, file, context.clone());

@@ -88,7 +88,7 @@ impl Planner<'_> {
             match &member.content {
                 Content::File(file)
                     if file.records > 0
-                        && locator.at_its_name(file).is_none()
+                        && locator.at_its_name(file)?.is_none()
                         && !locator.has_bytes(file)? =>
                 {
                     lost.insert(member.id, locator.why_missing(file));

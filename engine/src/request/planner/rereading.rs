@@ -62,24 +62,27 @@ impl<'a> Locator<'a> {
     }
 
     /// The file under the name that was taken, compressed or not, whatever its bytes are now.
-    pub fn at_its_name(&self, taken: &TakenFile) -> Option<SourceFile> {
+    pub fn at_its_name(&self, taken: &TakenFile) -> Result<Option<SourceFile>> {
         let name = plain_name(&taken.name);
         if let Some(file) = self.listed.get(name) {
-            return Some(file.clone());
+            return Ok(Some(file.clone()));
         }
         let may_be_unlisted = taken.origin == FileOrigin::Named
             || (taken.origin == FileOrigin::Path && self.looks_at_paths);
         if !may_be_unlisted {
-            return None;
+            return Ok(None);
         }
-        ["", ".gz", ".zst"]
-            .iter()
-            .find_map(|ending| self.listing.file_at(&format!("{name}{ending}")))
+        for ending in ["", ".gz", ".zst"] {
+            if let Some(file) = self.listing.file_at(&format!("{name}{ending}"))? {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
     }
 
     /// The file, if it still has the bytes that were taken.
     pub fn unchanged(&self, taken: &TakenFile) -> Result<Option<SourceFile>> {
-        match self.at_its_name(taken) {
+        match self.at_its_name(taken)? {
             Some(file) if is_same_file(&file, taken, self.listing)? => Ok(Some(file)),
             _ => Ok(None),
         }
@@ -131,11 +134,12 @@ impl<'a> Locator<'a> {
     /// For a message: why this file cannot be read again.
     pub fn why_missing(&self, taken: &TakenFile) -> String {
         match self.at_its_name(taken) {
-            Some(_) => format!(
+            Ok(Some(_)) => format!(
                 "{} has changed since an earlier version of it was taken",
                 taken.name
             ),
-            None => format!("{} is gone from the files that are read", taken.name),
+            Ok(None) => format!("{} is gone from the files that are read", taken.name),
+            Err(error) => error.to_string(),
         }
     }
 }
@@ -307,7 +311,7 @@ pub(crate) fn lost_by_rollback(
         if *versions == 2 {
             lost.push(format!("{} was taken in several versions", file.name));
         } else if *versions == 1
-            && locator.at_its_name(&file).is_none()
+            && locator.at_its_name(&file)?.is_none()
             && !locator.has_bytes(&file)?
         {
             lost.push(locator.why_missing(&file));

@@ -29,10 +29,12 @@ pub(super) enum Standing {
     Taken(DeliveryId, Option<TakenFile>),
 }
 
-/// A file that was written within the last tick could change again and keep its stamp.
+/// A file that was written within the last tick could change again and keep its stamp. An
+/// object would get a new version.
 pub(super) fn is_settled(file: &SourceFile) -> bool {
     let has_time = file.stamp.changed != 0;
-    has_time && file.stamp.changed < now_micros() * 1000 - TICK_NANOS
+    let is_old = has_time && file.stamp.changed < now_micros() * 1000 - TICK_NANOS;
+    is_old || file.version().is_some()
 }
 
 /// A file as it will be remembered. Its fingerprint and records are added once it has been read.
@@ -61,8 +63,13 @@ pub(super) fn is_same_file(
         return Ok(has_same_name);
     }
     let has_same_size = file.stamp.size == taken.size;
-    let has_same_stamp = taken.changed == Some(file.stamp.changed)
-        && (taken.inode.is_none() || taken.inode == file.stamp.inode);
+    let has_same_stamp = match file.version() {
+        Some(version) => taken.inode == Some(version),
+        None => {
+            taken.changed == Some(file.stamp.changed)
+                && (taken.inode.is_none() || taken.inode == file.stamp.inode)
+        }
+    };
     // An earlier version from format 1 has no fingerprint, and matches nothing.
     if has_same_name && has_same_size && has_same_stamp {
         return Ok(true);
@@ -70,6 +77,10 @@ pub(super) fn is_same_file(
     let is_packed = |name: &str| plain_name(name) != name;
     // Nobody takes the fingerprints of the files that a view reads.
     if taken.fingerprint.is_empty() {
+        // An object's time has only whole seconds, in which it may have been written twice.
+        if file.version().is_some() {
+            return Ok(has_same_size && has_same_stamp);
+        }
         let is_repacked = !has_same_name && plain_name(&file.name) == plain_name(&taken.name);
         return Ok(
             (has_same_size && taken.modified == Some(file.stamp.modified))
@@ -244,14 +255,13 @@ impl<'a> Recogniser<'a> {
             let Some(candidates) = candidates.get_mut(fingerprint.as_str()) else {
                 continue;
             };
-            let is_former_self = |taken: &TakenFile| {
+            for (&id, &taken) in candidates.iter() {
                 let has_same_time = self.ignores_times || has_same_time(file, taken);
-                has_same_time && self.listing.file_at(&taken.name).is_none()
-            };
-            if let Some((&id, &taken)) = candidates.iter().find(|(_, taken)| is_former_self(taken))
-            {
-                candidates.remove(&id);
-                *standing = Standing::Taken(id, Some(seen_again(file, taken)));
+                if has_same_time && self.listing.file_at(&taken.name)?.is_none() {
+                    candidates.remove(&id);
+                    *standing = Standing::Taken(id, Some(seen_again(file, taken)));
+                    break;
+                }
             }
         }
         Ok(())

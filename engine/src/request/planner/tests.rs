@@ -98,19 +98,22 @@ impl Files {
 impl Listing for Files {
     fn files(&self, _: SourceId) -> Result<Vec<SourceFile>> {
         let names = self.by_name.keys();
-        let mut files: Vec<SourceFile> = names.filter_map(|name| self.file_at(name)).collect();
+        let mut files: Vec<SourceFile> = names
+            .filter_map(|name| self.file_at(name).unwrap())
+            .collect();
         files.sort_by_cached_key(|file| name_key(&file.name));
         Ok(files)
     }
 
-    fn file_at(&self, name: &str) -> Option<SourceFile> {
-        Some(SourceFile {
+    fn file_at(&self, name: &str) -> Result<Option<SourceFile>> {
+        Ok(self.by_name.get(name).map(|&(_, stamp)| SourceFile {
             name: name.into(),
             path: PathBuf::from(name),
-            stamp: self.by_name.get(name)?.1,
+            stamp,
             supplier: Supplier::Disk,
+            object: None,
             unpacked_hashes: Default::default(),
-        })
+        }))
     }
 
     fn fingerprint(&self, file: &SourceFile) -> Result<String> {

@@ -9,7 +9,6 @@ mod quirks;
 mod values;
 
 use std::fmt::Display;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,9 +24,9 @@ use parquet::schema::types::Type as StoredType;
 use rulefold_rules::value::{Type, Zone};
 
 use self::package::ParquetPackage;
+use super::bytes::FileReader;
 use super::columns::{Wanted, find_columns};
 use super::currency_signs::SignsMet;
-use super::file::open;
 use super::text::Cells;
 use super::{FramePart, SourceFile, Supplier};
 use crate::error::{Error, Result, contained};
@@ -68,7 +67,7 @@ fn unreadable<E: Display>(name: &str) -> impl Fn(E) -> Error {
 
 impl ParquetFile {
     pub fn open(file: &SourceFile, number: usize, wanted: &[Wanted]) -> Result<ParquetFile> {
-        let opened = open(&file.path)?;
+        let opened = file.bytes()?.open()?;
         let metadata = contained(&file.name, || {
             read_metadata(&opened).map_err(unreadable(&file.name))
         })?;
@@ -168,6 +167,7 @@ impl ParquetFile {
             path: part.path.clone(),
             stamp: self.file.stamp,
             supplier: Supplier::Disk,
+            object: part.object.clone(),
             unpacked_hashes: Default::default(),
         };
         Ok(ParquetFile {
@@ -229,7 +229,7 @@ impl ParquetFile {
         groups: Range<usize>,
         decoded: &[usize],
     ) -> Result<ParquetRecordBatchReader> {
-        let opened = open(&self.file.path)?;
+        let opened = self.file.bytes()?.open()?;
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(opened, self.metadata.clone());
         let mask = ProjectionMask::roots(builder.parquet_schema(), decoded.iter().copied());
@@ -278,7 +278,7 @@ impl ParquetFile {
 
 /// Reads the footer. The writer's Arrow schema is ignored, so that each of Parquet's own types
 /// comes as one Arrow type, whichever of the many the writer had.
-fn read_metadata(file: &File) -> parquet::errors::Result<ArrowReaderMetadata> {
+fn read_metadata(file: &FileReader) -> parquet::errors::Result<ArrowReaderMetadata> {
     let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let mut plain = ArrowReaderMetadata::load(file, options())?;
     if let Some(footer) = quirks::mended(plain.metadata())? {

@@ -1,19 +1,17 @@
 //! Gets a file's content as UTF-8 that can be read from any offset, by copying it if need be.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use rulefold_rules::model::{Delimited, Format};
 use tempfile::TempPath;
 
 use super::encoding::{encoding, has_foreign_mark, utf8_copy};
 use crate::error::{Error, Result};
-use crate::source::SourceFile;
-use crate::source::file::read_at;
+use crate::source::{FileBytes, SourceFile};
 
 /// A file's text. All offsets in a [`Layout`](super::Layout) are offsets in this.
 pub(super) struct Content {
-    pub path: PathBuf,
+    pub bytes: FileBytes,
     pub size: u64,
     /// If the text is a temporary copy, this keeps it from being deleted.
     copy: Option<TempPath>,
@@ -39,7 +37,7 @@ impl Content {
             return Content::of_copy(utf8_copy(file, declared)?);
         }
         Ok(Content {
-            path: file.path.clone(),
+            bytes: file.bytes()?,
             size: file.stamp.size,
             copy: None,
         })
@@ -48,7 +46,7 @@ impl Content {
     pub fn of_copy(copy: TempPath) -> Result<Content> {
         let metadata = copy.metadata().map_err(Error::on("read", &copy))?;
         Ok(Content {
-            path: copy.to_path_buf(),
+            bytes: FileBytes::on_disk(&copy),
             size: metadata.len(),
             copy: Some(copy),
         })
@@ -60,7 +58,7 @@ impl Content {
 
     /// Fills `buffer` with the text from `offset` on.
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        read_at(&self.path, offset, buffer)
+        self.bytes.read_at(offset, buffer)
     }
 
     pub fn read(&self, part: Range<u64>) -> Result<Vec<u8>> {

@@ -11,7 +11,6 @@ mod values;
 mod xml;
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, BufReader};
 
 use calamine::{
@@ -24,7 +23,7 @@ use zip::ZipArchive;
 
 use self::copy::SheetCopy;
 use self::values::Formula;
-use super::file::open;
+use super::bytes::FileReader;
 use super::format::Container;
 use super::unpack::Expansion;
 use super::{SourceFile, plain_name};
@@ -36,12 +35,12 @@ pub const SHEET_ROWS: usize = 1 << 20;
 /// The digits that a spreadsheet keeps of a number. The rest of a float is noise, as in 0.1 + 0.2.
 pub const SHEET_DIGITS: usize = 15;
 
-type Archive = ZipArchive<BufReader<File>>;
+type Archive = ZipArchive<BufReader<FileReader>>;
 
 /// An open workbook.
 pub(crate) struct Workbook<'a> {
     name: &'a str,
-    sheets: Sheets<BufReader<File>>,
+    sheets: Sheets<BufReader<FileReader>>,
     /// Whether its writer has left the formulas for a spreadsheet to calculate.
     is_uncalculated: bool,
     /// The merged cells of each sheet of an ods file.
@@ -60,7 +59,7 @@ impl<'a> Workbook<'a> {
         })
     }
 
-    fn new(name: &'a str, sheets: Sheets<BufReader<File>>) -> Workbook<'a> {
+    fn new(name: &'a str, sheets: Sheets<BufReader<FileReader>>) -> Workbook<'a> {
         Workbook {
             name,
             sheets,
@@ -208,8 +207,8 @@ impl<'a> Workbook<'a> {
     }
 }
 
-fn reader(file: &SourceFile) -> Result<BufReader<File>> {
-    open(&file.path).map(BufReader::new)
+fn reader(file: &SourceFile) -> Result<BufReader<FileReader>> {
+    Ok(BufReader::new(file.bytes()?.open_to_scan()?))
 }
 
 /// Unpacks the whole archive for nothing but its size. The workbook's reader holds all texts in

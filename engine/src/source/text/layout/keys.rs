@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 
 use indexmap::IndexMap;
 use rulefold_rules::diagnostic::similar_name;
@@ -15,8 +14,8 @@ use rulefold_rules::value::quoted;
 
 use super::LONGEST_RECORD;
 use crate::error::{Error, Result};
+use crate::source::FileBytes;
 use crate::source::columns::{Wanted, count_required, find_columns, places_by_name, plain_name};
-use crate::source::file::open;
 use crate::source::text::BYTE_ORDER_MARK;
 use crate::source::text::json::{JsonFields, members};
 
@@ -24,8 +23,8 @@ use crate::source::text::json::{JsonFields, members};
 type Keys = IndexMap<String, String>;
 
 /// The keys of a file, which is read until they are enough, or until a limit is passed.
-pub(crate) fn json_keys(path: &Path, are_enough: impl Fn(&Keys) -> bool) -> Result<Keys> {
-    let mut reader = BufReader::new(open(path)?);
+pub(crate) fn json_keys(file: &FileBytes, are_enough: impl Fn(&Keys) -> bool) -> Result<Keys> {
+    let mut reader = BufReader::new(file.open()?);
     let mut keys = Keys::new();
     let mut bytes = Vec::new();
     while !are_enough(&keys) && keys.len() <= limits::COLUMNS && bytes.len() <= limits::BYTES {
@@ -33,7 +32,7 @@ pub(crate) fn json_keys(path: &Path, are_enough: impl Fn(&Keys) -> bool) -> Resu
         let mut limited = reader.by_ref().take(LONGEST_RECORD as u64);
         limited
             .read_until(b'\n', &mut bytes)
-            .map_err(Error::on("read", path))?;
+            .map_err(Error::on("read", &file.path))?;
         if bytes.is_empty() {
             break;
         }
@@ -64,9 +63,9 @@ pub(super) struct WantedKeys<'a> {
 }
 
 impl<'a> WantedKeys<'a> {
-    pub fn find(path: &Path, wanted: &'a [Wanted]) -> Result<WantedKeys<'a>> {
+    pub fn find(file: &FileBytes, wanted: &'a [Wanted]) -> Result<WantedKeys<'a>> {
         let has_all = |keys: &Keys| wanted.iter().all(|column| key_of(column, keys).is_some());
-        let keys = json_keys(path, has_all)?;
+        let keys = json_keys(file, has_all)?;
         Ok(WantedKeys { wanted, keys })
     }
 

@@ -188,7 +188,7 @@ impl Opening<'_> {
     }
 
     fn use_keys(&self, layout: &mut Layout) -> Result<()> {
-        let keys = WantedKeys::find(&layout.content.path, self.wanted)?;
+        let keys = WantedKeys::find(&layout.content.bytes, self.wanted)?;
         layout.warning = keys.check(&layout.name, self.cells.source())?;
         layout.present = keys.present();
         layout.style = Style::Lines(Lines::Json(keys.fields(self.cells.decimal())));

@@ -1,0 +1,454 @@
+//! Lets one writer at a time into a warehouse on object storage, where no system frees the lock of
+//! a process that has ended.
+//!
+//! The lease is one object, which is only ever replaced on the condition that it has not changed.
+//! It is never deleted, because servers disagree on what that condition means for a missing object.
+//! Its holder rewrites it several times in each term. Whoever sees it unchanged for a whole term
+//! may take it over, so no two machines need to agree on the time.
+//!
+//! # Why a writer that has lost its lease commits nothing
+//!
+//! A writer may be paused at any moment, and a call may be delayed for long, so looking at the
+//! clock before a commit would not be enough. Instead, the writer first names the log entry in the
+//! lease, which only the holder can do. Whoever takes the lease next finds that name, and puts a
+//! void entry there unless the commit is there already. An entry is put only where none is, so the
+//! commit has either been made before the next writer reads the table, or it can never be made.
+
+use std::io;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use object_store::path::Path as Key;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::runtime::{Event, Runtime, locked};
+use crate::storage::bucket::{Condition, Version};
+use crate::storage::lock::signature;
+use crate::storage::{Bucket, if_found};
+
+const TERM_VARIABLE: &str = "RULEFOLD_LEASE_SECONDS";
+const DEFAULT_TERM_SECONDS: u64 = 30;
+const LONGEST_TERM_SECONDS: u64 = 600;
+const RENEWALS_IN_TERM: u32 = 6;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const ATTEMPTS: usize = 5;
+
+/// A server refuses the calls of a machine whose clock is a quarter of an hour off. So a lease that
+/// is this old by our clock has ended, and need not be watched for a term.
+const SURELY_ENDED: Duration = Duration::from_secs(30 * 60);
+
+/// The first line of the lease's object. After a release, the rest is what the writer hands over.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Record {
+    /// `None` after a release.
+    holder: Option<Holder>,
+    /// The log entry that a holder may have sent, within the warehouse.
+    entry: Option<String>,
+    /// New in each put, because a server may make the version from the bytes.
+    nonce: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Holder {
+    id: String,
+    /// For the message of a writer that must wait.
+    signature: String,
+    term_seconds: u64,
+}
+
+/// The lease's object as it has been read.
+struct Found {
+    record: Record,
+    handover: Bytes,
+    version: Version,
+    modified: SystemTime,
+}
+
+/// The lease's object.
+#[derive(Clone)]
+pub(super) struct LeaseObject {
+    pub bucket: Bucket,
+    pub key: Key,
+}
+
+/// A lease that has been taken. It may have been lost since.
+pub(super) struct Lease {
+    object: LeaseObject,
+    holder: Holder,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Of the object as this writer has last put it.
+    version: Version,
+    entry: Option<String>,
+    /// When that put was sent, by both clocks: the first stands still while a machine is suspended,
+    /// and the second may be set back.
+    renewed: (Instant, SystemTime),
+    is_lost: bool,
+    has_tried_conditions: bool,
+}
+
+/// A thread that renews a lease until this is dropped.
+pub(super) struct Renewer {
+    stop: Option<mpsc::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl LeaseObject {
+    async fn read(&self) -> io::Result<Option<Found>> {
+        let Some((content, meta)) = if_found(self.bucket.get(&self.key).await)? else {
+            return Ok(None);
+        };
+        let mut handover = content.bytes;
+        let end = memchr::memchr(b'\n', &handover).map_or(handover.len(), |end| end + 1);
+        let record = serde_json::from_slice(&handover.split_to(end)).map_err(|error| {
+            io::Error::other(format!(
+                "it is damaged: {error}; remove it while no writer is running"
+            ))
+        })?;
+        Ok(Some(Found {
+            record,
+            handover,
+            version: content.version,
+            modified: meta.last_modified.into(),
+        }))
+    }
+
+    async fn put(
+        &self,
+        record: &Record,
+        handover: &[u8],
+        condition: Condition,
+    ) -> io::Result<Version> {
+        let mut bytes = serde_json::to_vec(record)?;
+        bytes.push(b'\n');
+        bytes.extend(handover);
+        self.bucket.put(&self.key, bytes.into(), condition).await
+    }
+
+    /// Whether a writer holds the lease, or has died with it a short while ago.
+    pub fn is_held(&self) -> bool {
+        let Ok(Some(found)) = self.bucket.wait(self.read()) else {
+            return false;
+        };
+        let age = found.age();
+        let holder = found.record.holder;
+        holder.is_some_and(|holder| age < 2 * holder.term())
+    }
+}
+
+impl Found {
+    fn age(&self) -> Duration {
+        self.modified.elapsed().unwrap_or_default()
+    }
+
+    fn is_held_by(&self, holder: &Holder) -> bool {
+        self.record.holder.as_ref() == Some(holder)
+    }
+}
+
+impl Holder {
+    fn new() -> Result<Holder> {
+        let machine = whoami::hostname().ok();
+        Ok(Holder {
+            id: Uuid::new_v4().to_string(),
+            signature: signature(machine.as_deref()),
+            term_seconds: term_seconds()?,
+        })
+    }
+
+    fn term(&self) -> Duration {
+        Duration::from_secs(self.term_seconds.min(LONGEST_TERM_SECONDS))
+    }
+}
+
+fn term_seconds() -> Result<u64> {
+    let Ok(text) = std::env::var(TERM_VARIABLE) else {
+        return Ok(DEFAULT_TERM_SECONDS);
+    };
+    match text.parse() {
+        Ok(seconds @ 1..=LONGEST_TERM_SECONDS) => Ok(seconds),
+        _ => Err(Error::wrong_call(format!(
+            "{TERM_VARIABLE} must be a whole number from 1 to {LONGEST_TERM_SECONDS}"
+        ))),
+    }
+}
+
+fn new_record(holder: Option<&Holder>, entry: Option<String>) -> Record {
+    Record {
+        holder: holder.cloned(),
+        entry,
+        nonce: Uuid::new_v4().to_string(),
+    }
+}
+
+impl Lease {
+    /// Waits until the lease is free or has ended, and takes it. It also gives what the last writer
+    /// has handed over. `failure` names the object in an error.
+    pub fn take(
+        object: LeaseObject,
+        runtime: &Runtime,
+        failure: impl Fn(io::Error) -> Error,
+    ) -> Result<(Lease, Bytes)> {
+        let holder = Holder::new()?;
+        let bucket = object.bucket.clone();
+        let mut watch = Watch::default();
+        let mut failures = 0;
+        let mut handover = Bytes::new();
+        loop {
+            runtime.cancellation.check()?;
+            let found = bucket.wait(object.read()).map_err(&failure)?;
+            let mut condition = Condition::Absent;
+            let mut entry = None;
+            if let Some(found) = found {
+                // It is our own if the reply to our last put was lost.
+                if !found.is_held_by(&holder) {
+                    if watch.must_wait(&found, runtime) {
+                        thread::sleep(POLL_INTERVAL);
+                        continue;
+                    }
+                    handover = found.handover;
+                }
+                condition = Condition::Unchanged(found.version);
+                entry = found.record.entry;
+            }
+            let sent = (Instant::now(), SystemTime::now());
+            let record = new_record(Some(&holder), entry.clone());
+            match bucket.wait(object.put(&record, &[], condition)) {
+                Ok(version) => {
+                    let state = Mutex::new(State {
+                        version,
+                        entry,
+                        renewed: sent,
+                        is_lost: false,
+                        has_tried_conditions: false,
+                    });
+                    let lease = Lease {
+                        object,
+                        holder,
+                        state,
+                    };
+                    return Ok((lease, handover));
+                }
+                // Another writer has been quicker, and there may be any number of them.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && watch.has_waited => {
+                    thread::sleep(POLL_INTERVAL);
+                }
+                Err(error) => {
+                    failures += 1;
+                    if failures == 2 * ATTEMPTS {
+                        return Err(failure(error));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The log entry that this writer or an earlier one may have sent, and that is not settled.
+    pub fn entry(&self) -> Option<String> {
+        locked(&self.state).entry.clone()
+    }
+
+    /// Names a log entry in the lease, which must be done before that entry is sent.
+    pub fn announce(&self, entry: String) -> io::Result<()> {
+        let mut state = locked(&self.state);
+        if let Some(unsettled) = &state.entry {
+            return Err(io::Error::other(format!(
+                "it is not known whether {unsettled} has been written"
+            )));
+        }
+        state.entry = Some(entry);
+        let renewed = self.renew_locked(&mut state);
+        if renewed.is_err() {
+            state.entry = None;
+        }
+        renewed
+    }
+
+    /// The announced entry is there, whoever has put it.
+    pub fn settle(&self) {
+        locked(&self.state).entry = None;
+    }
+
+    /// Fails unless this writer may still write. It asks the server only when in doubt.
+    pub fn check(&self) -> io::Result<()> {
+        let mut state = locked(&self.state);
+        let (instant, time) = state.renewed;
+        let age = instant.elapsed().max(time.elapsed().unwrap_or_default());
+        if state.is_lost || age > self.holder.term() / 2 {
+            self.renew_locked(&mut state)?;
+        }
+        if !state.has_tried_conditions {
+            self.try_conditions(&state)?;
+            state.has_tried_conditions = true;
+        }
+        Ok(())
+    }
+
+    /// Starts a new term. It fails if another writer has taken the lease.
+    pub fn renew(&self) -> io::Result<()> {
+        self.renew_locked(&mut locked(&self.state))
+    }
+
+    /// Frees the lease. If that fails, it ends with its term.
+    pub fn release(&self, handover: &[u8]) {
+        let mut state = locked(&self.state);
+        let record = new_record(None, state.entry.clone());
+        _ = self.replace(&mut state, &record, handover, self.holder.term());
+        state.is_lost = true;
+    }
+
+    fn renew_locked(&self, state: &mut State) -> io::Result<()> {
+        let record = new_record(Some(&self.holder), state.entry.clone());
+        // A call that hangs must leave time for another within the term.
+        let patience = (self.holder.term() / 4).max(Duration::from_secs(2));
+        self.replace(state, &record, &[], patience)
+    }
+
+    fn replace(
+        &self,
+        state: &mut State,
+        record: &Record,
+        handover: &[u8],
+        patience: Duration,
+    ) -> io::Result<()> {
+        let bucket = &self.object.bucket;
+        let sent = (Instant::now(), SystemTime::now());
+        let mut last_error = lost();
+        for _ in 0..ATTEMPTS {
+            if state.is_lost {
+                return Err(lost());
+            }
+            let condition = Condition::Unchanged(state.version.clone());
+            let put = self.object.put(record, handover, condition);
+            match bucket.wait(within(patience, put)) {
+                Ok(version) => {
+                    state.version = version;
+                    state.renewed = sent;
+                    return Ok(());
+                }
+                Err(error) => last_error = error,
+            }
+            // This put or an earlier one may have been made, and only its reply lost.
+            match bucket.wait(within(patience, self.object.read())) {
+                Ok(Some(found)) if found.record == *record => {
+                    state.version = found.version;
+                    state.renewed = sent;
+                    return Ok(());
+                }
+                Ok(Some(found)) if found.is_held_by(&self.holder) => state.version = found.version,
+                Ok(_) => state.is_lost = true,
+                Err(error) => last_error = error,
+            }
+        }
+        Err(if state.is_lost { lost() } else { last_error })
+    }
+
+    /// Sends two puts that the server must refuse. One that accepts them would let two writers
+    /// commit the same version.
+    fn try_conditions(&self, state: &State) -> io::Result<()> {
+        let record = new_record(Some(&self.holder), state.entry.clone());
+        let wrong_version = Version {
+            tag: Some(format!("\"{}\"", Uuid::nil().simple())),
+            generation: Some("1".into()),
+        };
+        let is_refused = async |condition: Condition| {
+            let mut attempt = 1;
+            loop {
+                match self.object.put(&record, &[], condition.clone()).await {
+                    Ok(_) => return Ok(false),
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(true),
+                    Err(error) if attempt == ATTEMPTS => return Err(error),
+                    Err(_) => attempt += 1,
+                }
+            }
+        };
+        let both = futures::future::try_join(
+            is_refused(Condition::Absent),
+            is_refused(Condition::Unchanged(wrong_version)),
+        );
+        let (minds_presence, minds_version) = self.object.bucket.wait(both)?;
+        if minds_presence && minds_version {
+            return Ok(());
+        }
+        Err(io::Error::other(
+            "the server ignores conditional puts (`If-None-Match` and `If-Match`), so two writers \
+             could overwrite each other's requests. A warehouse needs a server that honours them",
+        ))
+    }
+}
+
+/// What a waiting writer has seen of the lease.
+#[derive(Default)]
+struct Watch {
+    /// The version that was last seen, and since when.
+    unchanged: Option<(Version, Instant)>,
+    has_waited: bool,
+}
+
+impl Watch {
+    /// Whether the lease is still another's. The first time, the runtime's observer is told whose.
+    fn must_wait(&mut self, found: &Found, runtime: &Runtime) -> bool {
+        let Some(holder) = &found.record.holder else {
+            return false;
+        };
+        let since = match &self.unchanged {
+            Some((version, since)) if *version == found.version => *since,
+            _ => Instant::now(),
+        };
+        self.unchanged = Some((found.version.clone(), since));
+        if since.elapsed() > holder.term() || found.age() > SURELY_ENDED {
+            return false;
+        }
+        if !self.has_waited {
+            runtime.tell(Event::Waiting(&holder.signature));
+            self.has_waited = true;
+        }
+        true
+    }
+}
+
+impl Renewer {
+    pub fn start(lease: Arc<Lease>) -> io::Result<Renewer> {
+        let (stop, stopped) = mpsc::channel::<()>();
+        let interval = lease.holder.term() / RENEWALS_IN_TERM;
+        let thread = thread::Builder::new().spawn(move || {
+            while stopped.recv_timeout(interval) == Err(mpsc::RecvTimeoutError::Timeout) {
+                // The next write finds out whether the lease has survived a failure.
+                _ = lease.renew();
+            }
+        })?;
+        Ok(Renewer {
+            stop: Some(stop),
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Renewer {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
+    }
+}
+
+async fn within<T>(patience: Duration, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    match tokio::time::timeout(patience, call).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(io::Error::other("the server does not answer")),
+    }
+}
+
+fn lost() -> io::Error {
+    io::Error::other(
+        "this writer was paused or cut off for longer than its lease, and another has taken the \
+         warehouse over; run the command again",
+    )
+}
