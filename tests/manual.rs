@@ -46,7 +46,14 @@ fn the_manuals_examples_run() {
 
 #[test]
 fn the_manuals_commands_print_what_it_shows() {
-    for page in ["tutorial", "close", "recipes", "diagnostics", "infer"] {
+    for page in [
+        "tutorial",
+        "close",
+        "recipes",
+        "diagnostics",
+        "infer",
+        "insight",
+    ] {
         let commands = walk_through(&format!("docs/{page}.md"));
         assert!(commands > 0, "{page} has no commands");
     }
