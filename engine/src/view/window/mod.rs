@@ -65,8 +65,11 @@ impl<'a> Reader<'a> {
             })));
         }
         let (input, piece_starts) = self.sort_for_window(input, relation, window, step)?;
-        // The group's columns stay, to name a row in messages.
-        let kept: IndexSet<Id> = window.by.iter().chain(&step.keeps).copied().collect();
+        // The columns of the group and of the order stay, to name a row in messages.
+        let mut kept: IndexSet<Id> = window.by.iter().copied().collect();
+        kept.extend(window.order.iter().map(|key| key.id));
+        let naming_columns = kept.len();
+        kept.extend(&step.keeps);
         let kept: Vec<Id> = kept.into_iter().collect();
         let mut is_text = text_columns(&relation.columns, &kept);
         is_text.push(false);
@@ -83,7 +86,7 @@ impl<'a> Reader<'a> {
             results: ExternalSort::new(by_position, &runtime.budget),
         };
         let pieces = sorted.run()?;
-        Ok(pieces.into_node(relation, kept, window.by.len()))
+        Ok(pieces.into_node(relation, kept, naming_columns))
     }
 
     /// The sorted input, and for each of its pieces how many rows came before that.
