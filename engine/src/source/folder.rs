@@ -1,36 +1,47 @@
 //! A folder as a source's path. It is a Delta table if it has a log, and else a set of Parquet files.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use glob::Pattern;
 
-use super::delta::{DeltaTable, LOG_FOLDER};
+use super::delta::DeltaTable;
+use super::find::{DELTA_LOG, WILDCARDS};
+use super::object::address_of;
 use super::partition::split_partition;
 use super::{Finder, SourceFile};
 use crate::error::{Error, Result};
+use crate::storage::is_address;
 
 /// The folder by which a table of Apache Hudi is known.
 const HUDI_LOG: &str = ".hoodie";
 
+/// The detail of the error which says that an address names no object, but a folder.
+pub(super) struct IsFolder;
+
 impl Finder {
     /// The latest version of the Delta table at this path. `None` if there is none.
     pub fn table(&self, path: &str) -> Result<Option<Arc<DeltaTable>>> {
-        let mut folders = self.folders.iter().map(|folder| folder.join(path));
-        let Some(folder) = folders.find(|folder| folder.join(LOG_FOLDER).is_dir()) else {
+        let log = format!("{}/{DELTA_LOG}", path.trim_end_matches('/'));
+        // On object storage, asking for a glob would cost a call for nothing.
+        let is_glob = is_address(Path::new(path)) && path.contains(WILDCARDS);
+        if is_glob || !self.is_folder(&log)? {
             return Ok(None);
-        };
-        let table = DeltaTable::open(self.name_of_folder(&folder), &folder)?;
-        Ok(Some(Arc::new(table)))
+        }
+        let (name, folder) = self.folder_at(path)?;
+        Ok(Some(Arc::new(DeltaTable::open(name, &folder)?)))
     }
 
-    /// Whether this path names a folder.
-    pub fn is_folder(&self, path: &str) -> bool {
-        self.folders.iter().any(|folder| folder.join(path).is_dir())
-    }
-
-    fn name_of_folder(&self, folder: &std::path::Path) -> String {
-        let name = self.name(folder);
-        if name.is_empty() { ".".into() } else { name }
+    /// A folder's name, and its absolute path or its address.
+    fn folder_at(&self, path: &str) -> Result<(String, PathBuf)> {
+        if let Some(address) = address_of(Path::new(path))? {
+            return Ok((address.to_string(), address.to_path()));
+        }
+        let mut folders = self.folders.iter().map(|folder| folder.join(path));
+        let folder = folders.find(|folder| folder.is_dir());
+        let folder = folder.ok_or_else(|| Error::failed(format!("{path} is no folder")))?;
+        let name = self.name(&folder);
+        Ok((if name.is_empty() { ".".into() } else { name }, folder))
     }
 
     /// The one file that stands for a Delta table, or else the files in the folder and its partitions.
@@ -39,17 +50,17 @@ impl Finder {
             return Ok(vec![table.as_file()]);
         }
         let path = path.trim_end_matches('/');
-        if self.is_folder(&format!("{path}/{HUDI_LOG}")) {
+        if self.is_folder(&format!("{path}/{HUDI_LOG}"))? {
             return Err(Error::failed(format!(
                 "{path} is a table of Hudi, whose folder also keeps the rows that were deleted or \
                  replaced; export the table's current rows, and read those"
             )));
         }
         let files = self.find(&glob_of_folder(path))?;
-        let names = self.folders.iter().map(|it| self.name(&it.join(path)));
-        let names: Vec<String> = names.collect();
+        let (name, _) = self.folder_at(path)?;
+        let prefix = format!("{name}/");
         for file in &files {
-            let inside = names.iter().find_map(|name| file.name.strip_prefix(name));
+            let inside = file.name.strip_prefix(&prefix);
             check_belongs(path, &file.name, inside.unwrap_or(&file.name))?;
         }
         Ok(files)

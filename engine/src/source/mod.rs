@@ -2,7 +2,8 @@
 //!
 //! # From a file to records
 //!
-//! 1. **Find.** A [`Finder`] turns a path or a glob into [`SourceFile`]s (`find`, `file`). What is
+//! 1. **Find.** A [`Finder`] turns a path or a glob into [`SourceFile`]s (`find`, `file`), on disk
+//!    or on `object` storage, and all readers get their `bytes` in the same way. What is
 //!    no file becomes one first: `postgres` copies a query to a temporary file, and `frame` stages
 //!    a DataFrame as Parquet. A `folder` gives its Parquet files, which have fields from their
 //!    `partition`, or one file that stands for a `delta` table.
@@ -38,6 +39,7 @@
 //! Two places outside this module also look at the format: `commands/infer/shape.rs` proposes a
 //! file's columns, and `request/cluster/splits.rs` decides whether tasks can share one file.
 
+mod bytes;
 mod columns;
 mod currency_signs;
 mod delta;
@@ -48,6 +50,7 @@ mod folder;
 mod format;
 mod frame;
 mod input;
+mod object;
 mod parquet;
 mod partition;
 pub(crate) mod postgres;
@@ -56,15 +59,17 @@ pub mod text;
 mod unpack;
 mod workbook;
 
+pub(crate) use self::bytes::FileBytes;
 pub(crate) use columns::plain_name;
 pub(crate) use delta::{DeltaTable, Feed, Gap, PastIsGone};
 pub(crate) use file::{SourceFile, Stamp, Supplier};
-pub(crate) use find::{Finder, natural_key, refuse_address};
+pub(crate) use find::{Finder, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint, fingerprint_of_packed};
 pub(crate) use folder::glob_of_folder;
 pub use frame::Frame;
 pub(crate) use frame::FramePart;
 pub(crate) use input::OpenFiles;
+pub(crate) use object::{ObjectFolders, address_of};
 pub(crate) use parquet::ParquetFile;
 pub(crate) use partition::split_partition;
 pub(crate) use spool::{merged_columns, spooled_cells};

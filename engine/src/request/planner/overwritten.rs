@@ -90,7 +90,7 @@ impl Planner<'_> {
         let workspace = self.catalog.workspace;
         let pattern = workspace.pattern(files.source, self.catalog.parameters())?;
         let is_folder = match pattern {
-            Some(path) => arrivals.new[0].name != path && workspace.sources.finder.is_folder(&path),
+            Some(path) => !path.contains('*') && workspace.sources.finder.is_folder(&path)?,
             None => false,
         };
         let mut successors = Successors::default();
@@ -109,7 +109,7 @@ impl Planner<'_> {
                 && file.records > 0
                 && !listed.contains(file.name.as_str())
                 && let Some(successor) = successors.of(&file.name, file.size)
-                && self.listing.file_at(&file.name).is_none()
+                && self.listing.file_at(&file.name)?.is_none()
             {
                 overwritten.push((delivery.clone(), successor.into()));
             }

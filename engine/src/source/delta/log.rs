@@ -10,14 +10,18 @@ use bytes::Bytes;
 use delta_kernel::scan::state::{DvInfo, ScanFile};
 use delta_kernel::{Engine, KernelError, KernelResult, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::LOG_FOLDER;
 use crate::error::{Error, Result, contained};
 use crate::runtime::locked;
-use crate::source::{Finder, SourceFile};
+use crate::source::SourceFile;
+use crate::source::find::DELTA_LOG;
+use crate::source::object::{self, address_of};
+use crate::storage::{Bucket, without_secrets};
 use crate::text::digest;
 
 /// How many files of the log are read at once.
@@ -86,7 +90,7 @@ impl Log {
             for version in versions.clone() {
                 let url = self
                     .root
-                    .join(&format!("{LOG_FOLDER}/{version:020}.json"))?;
+                    .join(&format!("{DELTA_LOG}/{version:020}.json"))?;
                 files.push((url, None));
             }
             engine.storage_handler().read_files(files)
@@ -140,27 +144,27 @@ impl Log {
             ))
         };
         let url = self.root.join(path).map_err(|_| elsewhere())?;
-        let located = self.path_of(&url).ok_or_else(elsewhere)?;
-        let finder = Finder {
-            folders: Vec::new(),
+        // The log must not lead rulefold, with its credentials, to any place that it names.
+        if url.scheme() != self.root.scheme() || url.authority() != self.root.authority() {
+            return Err(elsewhere());
+        }
+        let name = match url.path().strip_prefix(self.root.path()) {
+            Some(inside) => format!("{}/{inside}", self.name),
+            None => url.path().into(),
         };
-        let mut file = finder.file(located)?;
-        if let Some(inside) = url.path().strip_prefix(self.root.path()) {
-            let inside = percent_decode_str(inside).decode_utf8_lossy();
-            file.name = format!("{}/{inside}", self.name);
+        let name = percent_decode_str(&name).decode_utf8_lossy().into_owned();
+        if let Some(table) = address_of(&self.folder)? {
+            let key = Key::from_url_path(url.path()).map_err(|error| self.unreadable(error))?;
+            return object::file(&table.with_key(key));
         }
-        Ok(file)
-    }
-
-    /// `None` unless the URL is on the table's own file system.
-    fn path_of(&self, url: &Url) -> Option<PathBuf> {
-        if url.scheme() != self.root.scheme() {
-            return None;
-        }
-        url.to_file_path().ok()
+        let path = url.to_file_path().map_err(|()| elsewhere())?;
+        let metadata = path.metadata();
+        let metadata = metadata.map_err(Error::on("read", Path::new(&name)))?;
+        Ok(SourceFile::on_disk(name, path, &metadata))
     }
 
     pub fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
+        let cause = without_secrets(&cause.to_string());
         Error::failed(format!(
             "cannot read the Delta table {}: {cause}",
             self.name
@@ -176,11 +180,22 @@ impl Log {
 
 /// What the kernel needs to reach the table in this folder.
 fn engine_and_root(name: &str, folder: &Path) -> Result<(Arc<dyn Engine>, Url)> {
+    let no_url = || Error::failed(format!("the path of {name} cannot be written as a URL"));
+    if let Some(address) = address_of(folder)? {
+        let bucket = Bucket::of(&address).map_err(Error::on("read", folder))?;
+        let executor = Arc::new(TokioMultiThreadExecutor::new(bucket.threads));
+        let builder = DefaultEngineBuilder::new(bucket.store).with_buffer_size(FILES_AT_ONCE);
+        let mut root = Url::parse(&address.bucket_url()).map_err(|_| no_url())?;
+        let mut segments = root.path_segments_mut().map_err(|()| no_url())?;
+        segments.pop_if_empty().extend(address.key.parts()).push("");
+        drop(segments);
+        return Ok((Arc::new(builder.with_task_executor(executor).build()), root));
+    }
     let real = folder
         .canonicalize()
         .map_err(Error::on("read", Path::new(name)))?;
     let root = Url::from_directory_path(real)
-        .map_err(|()| Error::failed(format!("the path of {name} cannot be written as a URL")))?;
+        .map_err(|()| no_url())?;
     Ok((ENGINE_ON_DISK.clone(), root))
 }
 

@@ -32,8 +32,7 @@ use super::{SourceFile, Stamp, Supplier};
 use crate::error::{Error, Result};
 use crate::table::DeltaPosition;
 
-/// The folder by which a Delta table is known.
-pub(super) const LOG_FOLDER: &str = "_delta_log";
+
 
 /// The detail of the error which says that earlier rows of the table of this name cannot be read.
 pub(crate) struct PastIsGone(pub String);
@@ -174,6 +173,7 @@ impl DeltaTable {
             stamp: Stamp::default(),
             supplier: Supplier::Table(self.clone()),
             partitions: Vec::new(),
+object: None,
             unpacked_hashes: Arc::default(),
         }
     }

@@ -18,6 +18,7 @@ use crate::rows::Visit;
 use crate::source::SourceFile;
 use crate::source::columns::Wanted;
 use crate::source::currency_signs::SignsMet;
+use crate::source::object::fetch_parts;
 use crate::source::parquet::{ParquetFile, ParquetPackage};
 use crate::source::text::Cells;
 
@@ -103,7 +104,9 @@ impl OpenTable {
         if file.kinds.is_some() {
             decoded.push(self.columns.len());
         }
-        let groups = piece.groups_among(parquet.groups().count());
+        let _ahead = fetch_parts([(&parquet.file, piece.share_of(parquet.file.stamp.size))]);
+        let groups = piece.share_of(parquet.groups().count() as u64);
+let groups = groups.start as usize..groups.end as usize;
         parquet.read_stored(groups, &decoded, cells, signs, &mut |mut package| {
             let kinds = package.arrays.pop().flatten();
             contained(&parquet.file.name, || {
@@ -173,8 +176,9 @@ impl OpenTable {
 }
 
 impl Piece {
-    fn groups_among(&self, groups: usize) -> Range<usize> {
-        let start_of = |share: u64| (groups as u64 * share / self.shares) as usize;
+    /// Its part of so many row groups or bytes.
+    fn share_of(&self, all: u64) -> Range<u64> {
+        let start_of = |share: u64| all * share / self.shares;
         start_of(self.share)..start_of(self.share + 1)
     }
 }

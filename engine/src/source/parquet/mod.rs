@@ -11,7 +11,6 @@ mod quirks;
 mod values;
 
 use std::fmt::Display;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -29,8 +28,8 @@ use rulefold_rules::value::{Type, Zone};
 pub(super) use self::package::ParquetPackage;
 pub(super) use self::values::field_type;
 use super::columns::{Wanted, find_columns, plain_name};
+use super::bytes::FileReader;
 use super::currency_signs::SignsMet;
-use super::file::open;
 use super::partition::{Partition, partitions_of};
 use super::text::Cells;
 use super::{FramePart, SourceFile, Supplier};
@@ -74,7 +73,7 @@ fn unreadable<E: Display>(name: &str) -> impl Fn(E) -> Error {
 
 impl ParquetFile {
     pub fn open(file: &SourceFile, number: usize, wanted: &[Wanted]) -> Result<ParquetFile> {
-        let opened = open(&file.path)?;
+        let opened = file.bytes()?.open()?;
         let metadata = contained(&file.name, || {
             read_metadata(&opened).map_err(unreadable(&file.name))
         })?;
@@ -217,6 +216,7 @@ impl ParquetFile {
             stamp: self.file.stamp,
             supplier: Supplier::Disk,
             partitions: Vec::new(),
+            object: part.object.clone(),
             unpacked_hashes: Default::default(),
         };
         Ok(ParquetFile {
@@ -293,7 +293,7 @@ impl ParquetFile {
         groups: Range<usize>,
         decoded: &[usize],
     ) -> Result<ParquetRecordBatchReader> {
-        let opened = open(&self.file.path)?;
+        let opened = self.file.bytes()?.open()?;
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(opened, self.metadata.clone());
         let mask = ProjectionMask::roots(builder.parquet_schema(), decoded.iter().copied());
@@ -346,7 +346,7 @@ impl ParquetFile {
 
 /// Reads the footer. The writer's Arrow schema is ignored, so that each of Parquet's own types
 /// comes as one Arrow type, whichever of the many the writer had.
-fn read_metadata(file: &File) -> parquet::errors::Result<ArrowReaderMetadata> {
+fn read_metadata(file: &FileReader) -> parquet::errors::Result<ArrowReaderMetadata> {
     let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let mut plain = ArrowReaderMetadata::load(file, options())?;
     if let Some(footer) = quirks::mended(plain.metadata())? {
