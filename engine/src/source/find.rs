@@ -45,9 +45,11 @@ impl Finder {
         if let Some(address) = address_of(Path::new(pattern))? {
             if !pattern.contains(WILDCARDS) {
                 return match object::file(&address) {
-Err(error) if error.detail::<IsFolder>().is_some() => self.find_in_folder(pattern),
-found => Ok(vec![found?]),
-};
+                    Err(error) if error.detail::<IsFolder>().is_some() => {
+                        self.find_in_folder(pattern)
+                    }
+                    found => Ok(vec![found?]),
+                };
             }
             return Ok(in_natural_order(object::matching(&address)?));
         }

@@ -102,7 +102,7 @@ fn as_file(bucket: &Address, meta: ObjectMeta) -> SourceFile {
             inode: meta.e_tag.as_ref().map(hash),
         },
         supplier: Supplier::Disk,
-partitions: Vec::new(),
+        partitions: Vec::new(),
         object: Some(Box::new(SourceObject {
             size: meta.size,
             tag: meta.e_tag,

@@ -77,9 +77,9 @@ impl<'a> Locator<'a> {
         }
         for ending in ["", ".gz", ".zst"] {
             if let Some(mut file) = self.listing.file_at(&format!("{name}{ending}"))? {
-for source in &self.sources {
-file.note_partitions(source);
-}
+                for source in &self.sources {
+                    file.note_partitions(source);
+                }
                 return Ok(Some(file));
             }
         }

@@ -88,9 +88,7 @@ impl Log {
         let mut commits = self.call(|engine| {
             let mut files = Vec::new();
             for version in versions.clone() {
-                let url = self
-                    .root
-                    .join(&format!("{DELTA_LOG}/{version:020}.json"))?;
+                let url = self.root.join(&format!("{DELTA_LOG}/{version:020}.json"))?;
                 files.push((url, None));
             }
             engine.storage_handler().read_files(files)
@@ -194,8 +192,7 @@ fn engine_and_root(name: &str, folder: &Path) -> Result<(Arc<dyn Engine>, Url)> 
     let real = folder
         .canonicalize()
         .map_err(Error::on("read", Path::new(name)))?;
-    let root = Url::from_directory_path(real)
-        .map_err(|()| no_url())?;
+    let root = Url::from_directory_path(real).map_err(|()| no_url())?;
     Ok((ENGINE_ON_DISK.clone(), root))
 }
 

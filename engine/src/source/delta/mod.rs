@@ -32,8 +32,6 @@ use super::{SourceFile, Stamp, Supplier};
 use crate::error::{Error, Result};
 use crate::table::DeltaPosition;
 
-
-
 /// The detail of the error which says that earlier rows of the table of this name cannot be read.
 pub(crate) struct PastIsGone(pub String);
 
@@ -173,7 +171,7 @@ impl DeltaTable {
             stamp: Stamp::default(),
             supplier: Supplier::Table(self.clone()),
             partitions: Vec::new(),
-object: None,
+            object: None,
             unpacked_hashes: Arc::default(),
         }
     }

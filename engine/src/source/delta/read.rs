@@ -106,7 +106,7 @@ impl OpenTable {
         }
         let _ahead = fetch_parts([(&parquet.file, piece.share_of(parquet.file.stamp.size))]);
         let groups = piece.share_of(parquet.groups().count() as u64);
-let groups = groups.start as usize..groups.end as usize;
+        let groups = groups.start as usize..groups.end as usize;
         parquet.read_stored(groups, &decoded, cells, signs, &mut |mut package| {
             let kinds = package.arrays.pop().flatten();
             contained(&parquet.file.name, || {

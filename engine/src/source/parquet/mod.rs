@@ -27,8 +27,8 @@ use rulefold_rules::value::{Type, Zone};
 
 pub(super) use self::package::ParquetPackage;
 pub(super) use self::values::field_type;
-use super::columns::{Wanted, find_columns, plain_name};
 use super::bytes::FileReader;
+use super::columns::{Wanted, find_columns, plain_name};
 use super::currency_signs::SignsMet;
 use super::partition::{Partition, partitions_of};
 use super::text::Cells;
