@@ -294,7 +294,7 @@ const SOURCE: &[Key] = &[
     optional(
         "path",
         Text,
-        "A file or a glob, relative to the project's folder. \
+        "A file, a glob, a folder of Parquet files or a Delta table, relative to the project's folder. \
          $NAME is a parameter, and ${NAME} a variable of the environment.",
     ),
     required("fields", Map(&TextOr(FIELD)), "The fields to read."),
