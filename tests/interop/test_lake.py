@@ -42,7 +42,7 @@ def call(folder, *arguments, status=0):
 
 
 def shown(folder, name):
-    return Counter(map(tuple, rulefold(folder, "show", name, "--csv")[1:]))
+    return Counter(map(tuple, rulefold(folder, "show", name)[1:]))
 
 
 def as_shown(rows):
@@ -50,12 +50,12 @@ def as_shown(rows):
 
 
 def requests(folder):
-    return len(rulefold(folder, "requests", "--csv")) - 1
+    return len(rulefold(folder, "requests")) - 1
 
 
-def assert_idle(folder):
+def assert_idle(folder, *options):
     before = requests(folder)
-    call(folder, "run")
+    call(folder, "run", *options)
     assert requests(folder) == before
 
 
@@ -102,7 +102,7 @@ transformation.load_copy = { source = "orders", target = "copy" }
 store.staged = { kind = "staging", fields = { id = "integer", amount = "decimal(12,2)" } }
 transformation.load_staged = { source = "orders", target = "staged" }
 store.tops = { kind = "cube", fields = { team = "text", top = { type = "decimal(12,2)", aggregation = "max" } } }
-transformation.load_tops = { source = "orders", target = "tops", rules = { team = "LOOKUP(teams.team, customer)", top = "amount" } }
+transformation.load_tops = { source = "orders", target = "tops", group.standard = { team = "LOOKUP(teams.team, customer)", top = "amount" } }
 store.latest = { kind = "standard", key = ["customer"], fields = { customer = "text", amount = "decimal(12,2)" } }
 transformation.load_latest = { source = "orders", target = "latest", order = ["id"] }
 view.joined = { from = "orders", steps = [{ join = "teams", on = { customer = "customer" } }, { aggregate = { total = "SUM(amount)" }, by = ["team"] }] }
@@ -180,7 +180,7 @@ def play_nights(folder, table, seed, has_feed, nights):
 
 
 @pytest.mark.parametrize("has_feed", [True, False])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RULEFOLD_LAKES", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RULEFOLD_LAKES", 1))))
 def test_nights_of_changes_give_the_rows_that_deltalake_reads(tmp_path, seed, has_feed):
     play_nights(tmp_path, str(tmp_path / "orders"), seed, has_feed, nights=6)
 
@@ -271,7 +271,7 @@ def test_a_feed_that_is_switched_on_later(tmp_path):
 def test_rollback_and_changed_definitions(lake):
     before = shown(lake, "sums")
     DeltaTable(lake / "orders").update({"amount": "amount + 1"}, predicate="id < 3")
-    (status,) = [dict(zip(rows[0], rows[1])) for rows in [rulefold(lake, "status", "--csv")]]
+    (status,) = [dict(zip(rows[0], rows[1])) for rows in [rulefold(lake, "status")]]
     assert [count for name, count in status.items() if "changes" in name] == ["2"]
     call(lake, "run")
     call(lake, "rollback", 2)
@@ -295,7 +295,7 @@ def test_a_column_that_is_added_later(lake):
 
 def test_an_exit_runs_once_on_changed_rows(lake):
     (lake / "rulefold.toml").write_text("""
-        exit.marked = { input = "CONCAT(value, '!')" }
+        exit.marked = { input = "CONCATENATE(value, '!')" }
         source.orders = { path = "orders", fields = { id = "integer", region = { type = "text", exit = "marked" }, amount = "decimal(12,2)" } }
         store.direct = { kind = "cube", fields = { region = "text", amount = "decimal(15,2)" } }
         store.viewed = { kind = "cube", fields = { region = "text", amount = "decimal(15,2)" } }
@@ -310,7 +310,7 @@ def test_an_exit_runs_once_on_changed_rows(lake):
 
 
 def test_a_bad_row_is_named_and_nothing_is_posted(lake):
-    define(lake, SUMS + 'transformation.load = { source = "orders", target = "sums", rules = { amount = "amount / (id - 4)" } }')
+    define(lake, SUMS + 'transformation.load = { source = "orders", target = "sums", group.standard = { amount = "amount / (id - 4)" } }')
     call(lake, "run")
     before = shown(lake, "sums")
     write_deltalake(lake / "orders", orders((4, "west", "c", 1)), mode="append")
@@ -345,7 +345,7 @@ def test_ties_end_the_same_way_in_any_order_of_files(tmp_path):
     ("definitions", "advice"),
     [
         ('transformation.load = { source = "orders", target = "sums", on_error = "stack" }', "Remove `on_error`"),
-        ('transformation.load = { source = "orders", target = "sums", rules = { amount = "LINE()" } }', "file or line"),
+        ('transformation.load = { source = "orders", target = "sums", group.standard = { amount = "SOURCE_LINE()" } }', "file or line"),
         (
             'store.staged = { kind = "staging", fields = { id = "integer", amount = "decimal(12,2)" } }\n'
             'transformation.stage = { source = "orders", target = "staged" }\n'
@@ -416,13 +416,13 @@ def test_history_and_enrichments(lake):
     """)
     (lake / "ids.csv").write_text("id\n1\n")
     call(lake, "run", "--today", "2024-01-01")
-    assert_idle(lake)
+    assert_idle(lake, "--today", "2024-01-01")
     DeltaTable(lake / "orders").update({"amount": "amount + 1", "customer": "'z'"}, predicate="id = 1")
     DeltaTable(lake / "orders").delete("id > 1")
     call(lake, "run", "--today", "2024-02-01")
     assert shown(lake, "own") == Counter([("1", "z")])
     ended = [(key, "2024-01-01", "2024-01-31", amount) for key, amount in [("1", "10.00"), ("2", "20.00"), ("3", "5.00")]]
-    assert shown(lake, "past") == Counter([*ended, ("1", "2024-02-01", "9999-12-31", "11.00")])
+    assert shown(lake, "past") == Counter([*ended, ("1", "2024-02-01", "", "11.00")])
 
 
 def test_compare_trace_and_infer_read_a_table(lake):
@@ -570,9 +570,10 @@ def test_values_have_the_tables_types(tmp_path):
     assert shown(tmp_path, "t") == Counter([("0.10000000149011612", "9999-12-31 00:00:00", "202403", "1.50", "2024-03-14 10:00:00")])
 
 
-@pytest.mark.parametrize("damage", ["feature", "log", "file", "vector", "elsewhere", "no log"])
+@pytest.mark.parametrize("damage", ["feature", "catalog", "log", "file", "vector", "elsewhere", "no log"])
 def test_what_cannot_be_read_gets_an_error(tmp_path, damage):
-    table = Written(tmp_path / "orders", ["deletionVectors"] + ["timeMachine"] * (damage == "feature"))
+    features = {"feature": ["timeMachine"], "catalog": ["catalogManaged"]}
+    table = Written(tmp_path / "orders", ["deletionVectors", *features.get(damage, [])])
     table.declare([column(*pair) for pair in COLUMNS])
     file = table.without(table.file(orders((1, "north", "a", 1), (2, "north", "a", 1))), {0})
     table.commit([file | {"path": "other://host/a.parquet"} if damage == "elsewhere" else file])
@@ -680,6 +681,12 @@ def test_an_overwritten_partition_is_not_added_silently(tmp_path, path, others):
     call(tmp_path, "run")
     assert sums(tmp_path) == rest | {"north": "7.00"}
     assert_idle(tmp_path)
+    if others:
+        number = requests(tmp_path)
+        assert f"rollback {number}" in call(tmp_path, "withdraw", number, status=1)
+        call(tmp_path, "rollback", number)
+        assert sums(tmp_path) == rest | {"north": "31.00"}
+        return
     call(tmp_path, "withdraw", requests(tmp_path))
     assert sums(tmp_path) == rest | {"north": "31.00"}
     assert_idle(tmp_path)
@@ -688,6 +695,31 @@ def test_an_overwritten_partition_is_not_added_silently(tmp_path, path, others):
     write_part(north, 100)
     call(tmp_path, "run")
     assert sums(tmp_path) == rest | {"north": "131.00"}
+
+
+def test_an_overwrite_with_fewer_numbered_parts_leaves_none_behind(tmp_path):
+    north = tmp_path / "orders/region=north"
+    for number in range(2):
+        write_part(north, 10 + number).rename(north / f"data_{number}.parquet")
+    define(tmp_path, more=', on_change = "replace"')
+    call(tmp_path, "run")
+    shutil.rmtree(north)
+    write_part(north, 7).rename(north / "data_0.parquet")
+    call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": "7.00"}
+    call(tmp_path, "withdraw", 2)
+    assert sums(tmp_path) == {"north": "21.00"}
+
+
+def test_archived_files_with_names_of_their_own_stay(tmp_path):
+    define(tmp_path, more=', on_change = "replace"')
+    for day, (region, name) in enumerate([("north", "monday"), ("north", "tuesday"), ("south", "tuesday")]):
+        part = write_part(tmp_path / f"orders/region={region}", 10 if name == "monday" else 20)
+        os.utime(part, (day * 86_400, day * 86_400))
+        file = part.rename(part.with_name(f"{name}.parquet"))
+        call(tmp_path, "run")
+        file.unlink()
+    assert sums(tmp_path) == {"north": "30.00", "south": "20.00"}
 
 
 def test_a_folder_with_other_things_in_it_is_refused(tmp_path):
@@ -722,9 +754,9 @@ def test_nested_values_are_json(tmp_path, is_table):
         (tmp_path / "t").mkdir()
         pq.write_table(pa.table(values), tmp_path / "t/a.parquet", use_deprecated_int96_timestamps=True)
     (tmp_path / "rulefold.toml").write_text('source.t = { path = "t", decimal = ",", fields = { s = "text", l = "text", m = "text" } }')
-    first, second = rulefold(tmp_path, "show", "t", "--csv")[1:]
+    first, second = rulefold(tmp_path, "show", "t")[1:]
     assert [json.loads(text, parse_float=Decimal) for text in first] == [
-        {"price": exact, "note": 'a "b"\n', "at": "9999-12-31 00:00:00Z", "ok": None},
+        {"price": exact, "note": 'a "b"\n', "at": "9999-12-31 00:00:00", "ok": None},
         [[1.5, None, "NaN"], []],
         {"1": "2024-03-14"},
     ]

@@ -71,7 +71,6 @@ pub(crate) use frame::FramePart;
 pub(crate) use input::OpenFiles;
 pub(crate) use object::{ObjectFolders, address_of};
 pub(crate) use parquet::ParquetFile;
-pub(crate) use partition::split_partition;
 pub(crate) use spool::{merged_columns, spooled_cells};
 pub(crate) use text::encoding;
 pub(crate) use unpack::unpacked;

@@ -23,7 +23,7 @@ pub(super) struct Partition {
 }
 
 /// The name and the value as they are written, if a folder of this name is a partition.
-pub(crate) fn split_partition(folder: &str) -> Option<(&str, &str)> {
+pub(super) fn split_partition(folder: &str) -> Option<(&str, &str)> {
     folder.split_once('=').filter(|(name, _)| !name.is_empty())
 }
 

@@ -57,6 +57,7 @@ impl Planner<'_> {
                 delivery.id = id;
             }
             for comeback in &mut found {
+                comeback.check_is_not_overwritten_in_fold(request)?;
                 comeback.withdrawn = delivery.id;
                 comeback.take_name_of(delivery);
             }
@@ -465,6 +466,20 @@ impl Planner<'_> {
 }
 
 impl Comeback {
+    /// A fold comes back only where each of its files has been replaced by one other, in its place.
+    fn check_is_not_overwritten_in_fold(&self, request: u64) -> Result<()> {
+        let mut all = self.deliveries.iter();
+        let has_fold = all.clone().any(|earlier| earlier.fold.is_some());
+        match all.find(|earlier| self.step.overwritten.contains(&earlier.id)) {
+            Some(earlier) if has_fold => Err(Error::failed(format!(
+                "withdrawing it would bring back {}, whose partition was folded into one contribution with other files; \
+                 `rollback {request}` undoes the request",
+                earlier.described()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// An earlier version is one of the same file, whatever that is called by now.
     fn take_name_of(&mut self, withdrawn: &Delivery) {
         for earlier in &mut self.deliveries {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::names::plain_name;
-use super::overwritten::Successors;
+use super::overwritten::split_name;
 use crate::error::Result;
 use crate::request::stack::Stack;
 use crate::runtime::Runtime;
@@ -61,15 +61,15 @@ impl Step {
         let brought = after.filter(|delivery| !self.places_before.contains_key(&delivery.id));
         let mut brought_names = HashSet::new();
         let mut names_of_contents = HashMap::new();
-        let mut successors: HashMap<&Option<String>, Successors> = HashMap::new();
+        let mut by_folder = HashMap::new();
+        let mut by_own_name = HashMap::new();
         for delivery in brought {
             if let Some(file) = delivery.file() {
                 let name = plain_name(&file.name);
                 brought_names.insert((&delivery.load, name));
-                successors
-                    .entry(&delivery.load)
-                    .or_default()
-                    .add(name, file.size);
+                let (folder, own_name) = split_name(name);
+                by_folder.insert((&delivery.load, folder), name);
+                by_own_name.insert((&delivery.load, own_name, file.size), name);
                 names_of_contents.insert((&delivery.load, &file.fingerprint, file.modified), name);
             }
         }
@@ -85,12 +85,12 @@ impl Step {
                 // A full load may find a file under a new name, and replace it in the same request.
                 if !brought_names.contains(&(&delivery.load, name)) {
                     let content = (&delivery.load, &file.fingerprint, file.modified);
+                    let (folder, own_name) = split_name(name);
+                    let moved = by_own_name.get(&(&delivery.load, own_name, file.size));
+                    let successor = by_folder.get(&(&delivery.load, folder)).or(moved);
                     if let Some(renamed) = names_of_contents.get(&content) {
                         name = renamed;
-                    } else if let Some(new) =
-                        successors.get(&delivery.load).filter(|_| may_overwrite)
-                        && let Some(successor) = new.of(name, file.size)
-                    {
+                    } else if let (Some(successor), true) = (successor, may_overwrite) {
                         name = successor;
                         overwritten.insert(delivery.id);
                     }
