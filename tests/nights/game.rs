@@ -85,6 +85,7 @@ impl Game {
             ..Settings::default()
         };
         let builder = rulefold_engine::Project::builder(self.folder.path())
+            .warehouse(self.warehouse())
             .settings(settings)
             .threads(1)
             .parameter("period", &self.given.period.to_string())
@@ -92,6 +93,15 @@ impl Game {
         builder
             .open()
             .map_err(|error| Failure::new("the project is refused", error))
+    }
+
+    /// In the project's folder or, under `.ci/minio`, in the bucket.
+    fn warehouse(&self) -> String {
+        let unique = self.folder.path().file_name().unwrap().display();
+        match std::env::var("RULEFOLD_TEST_BUCKET") {
+            Ok(bucket) => format!("{bucket}/nights{unique}"),
+            Err(_) => "warehouse".into(),
+        }
     }
 
     pub fn tell(&mut self, step: impl ToString) {

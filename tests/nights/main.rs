@@ -15,7 +15,7 @@
 //!
 //! `RULEFOLD_NIGHTS` sets the number of projects, and `RULEFOLD_SEED` the first, which is otherwise
 //! played alone. With `--nocapture`, each seed is named as soon as it fails, and a run that passes shows
-//! its counts of refusals too.
+//! its counts of refusals too. Under `.ci/minio`, the warehouses lie in a bucket.
 
 mod controls;
 mod events;
