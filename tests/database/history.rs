@@ -396,8 +396,85 @@ fn a_few_updates_of_older_rows_are_no_restart() {
         feed.sql("UPDATE x SET a = 2 WHERE id = 1");
         sql(&format!("{upkeep} few_updates.x"));
         feed.insert("(0, 5, 99999)");
-        feed.gives("run", "0,5 1,1");
+        feed.refuses("run", &["have changed without a new `c`", "`run --force`"]);
+        for command in ["run --force", "run"] {
+            feed.gives(command, "0,5 1,1");
+        }
+        feed.gives("run --rebuild", "0,5 1,2");
     }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_refill_with_one_other_row_is_refused_and_one_with_the_same_rows_is_not() {
+    let filter = ", filter = 'id = 7'";
+    let query = "query = 'SELECT * FROM refilled.x'";
+    for (store, rows) in [(OVERWRITES, query), (SUMS, "table = 'refilled.x'")] {
+        let feed = Feed::new("refilled", store, filter, "");
+        edit(&feed.sandbox, "table = 'refilled.x'", rows);
+        let refill = |first: u32, amount: &str| {
+            feed.sql(&format!(
+                "DELETE FROM x; INSERT INTO x SELECT n, {amount}, n FROM generate_series({first}, 10300) AS n"
+            ));
+        };
+        refill(1, "10");
+        feed.gives("run", "7,10");
+        // More rows become older ones, and the numbers are the same with more places.
+        feed.sql("INSERT INTO x SELECT 0, 0, 20000 FROM generate_series(1, 50)");
+        feed.gives("run", "7,10");
+        refill(1, "10.00");
+        feed.gives("run", "7,10");
+
+        refill(1, "CASE n WHEN 7 THEN 100 ELSE 10 END");
+        feed.refuses(
+            "run",
+            &[
+                "`s`",
+                "`c` is 350 or less",
+                "`run --rebuild`",
+                "ignore_older_changes",
+            ],
+        );
+        feed.gives("run --rebuild", "7,100");
+        feed.gives("run", "7,100");
+
+        // A purge is no change, and hides none.
+        refill(4, "CASE n WHEN 7 THEN 100 ELSE 10 END");
+        feed.gives("run", "7,100");
+        refill(6, "CASE n WHEN 7 THEN -100 ELSE 10 END");
+        feed.refuses("run", &["have changed without a new `c`"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn older_rows_are_compared_through_a_new_field_unless_the_source_ignores_them() {
+    let feed = Feed::new("ignored", OVERWRITES, ", filter = 'id < 3'", "");
+    feed.sql("INSERT INTO x SELECT n, 1, n FROM generate_series(1, 10300) AS n");
+    feed.gives("run", "1,1 2,1");
+    feed.sql("ALTER TABLE x ADD note text DEFAULT 'x'");
+    edit(
+        &feed.sandbox,
+        "'c',  fields = {",
+        "'c', fields = { note = 'text',",
+    );
+    feed.sql("UPDATE x SET a = 3, c = 20000 WHERE id = 2");
+    feed.gives("run", "1,1 2,3");
+    feed.gives("run", "1,1 2,3");
+
+    // A row is backdated while another leaves, so their count stays.
+    feed.sql("DELETE FROM x WHERE id = 9; INSERT INTO x VALUES (0, 5, 8)");
+    feed.refuses("run", &["ignore_older_changes"]);
+    edit(&feed.sandbox, "'c',", "'c', ignore_older_changes = true,");
+    feed.insert("(2, 4, 20001)");
+    feed.gives("run", "1,1 2,4");
+
+    // Without the setting, the rows are compared from the next run on.
+    edit(&feed.sandbox, "ignore_older_changes = true,", "");
+    feed.gives("run", "1,1 2,4");
+    feed.sql("UPDATE x SET a = NULL WHERE id = 1");
+    feed.refuses("run", &["ignore_older_changes"]);
+    feed.gives("run --rebuild", "0,5 1, 2,4");
 }
 
 #[test]

@@ -52,6 +52,18 @@ pub(crate) struct TakenRows {
     /// The numbers of the server's files for the tables that were read. `TRUNCATE` gives a table a new one.
     #[serde(default)]
     pub file_nodes: Vec<u32>,
+    /// Of all rows up to `behind`, in groups by their hash. Empty if the source ignores their changes.
+    #[serde(default)]
+    pub checksums: Vec<Checksum>,
+}
+
+/// Of some rows, in whatever order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(u64, i64)", into = "(u64, i64)")]
+pub(crate) struct Checksum {
+    pub rows: u64,
+    /// The sum of the upper halves of the server's hashes of them.
+    pub sum: i64,
 }
 
 /// All rows with one value of the cursor.
@@ -175,6 +187,18 @@ impl From<[u64; 2]> for Fingerprint {
 impl From<Fingerprint> for [u64; 2] {
     fn from(fingerprint: Fingerprint) -> [u64; 2] {
         [fingerprint.cursor, fingerprint.fields]
+    }
+}
+
+impl From<(u64, i64)> for Checksum {
+    fn from((rows, sum): (u64, i64)) -> Checksum {
+        Checksum { rows, sum }
+    }
+}
+
+impl From<Checksum> for (u64, i64) {
+    fn from(checksum: Checksum) -> (u64, i64) {
+        (checksum.rows, checksum.sum)
     }
 }
 

@@ -47,7 +47,7 @@ pub(crate) use bounds::Bound;
 pub(crate) use changes::{Change, bytes_for_changes, bytes_of_change, most_changes, net};
 pub(crate) use commit::{Commit, Operation};
 pub(crate) use cursor::{
-    Behind, Cursor, Extent, Fingerprint, LateRows, ReadRange, Sample, TakenRows, Tally,
+    Behind, Checksum, Cursor, Extent, Fingerprint, LateRows, ReadRange, Sample, TakenRows, Tally,
 };
 pub(crate) use data_files::OpenFile;
 pub(crate) use deliveries::{

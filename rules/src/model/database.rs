@@ -24,6 +24,8 @@ pub struct Database {
     pub overlap: Option<String>,
     /// Whether the user has promised that no row is ever updated.
     pub is_append_only: bool,
+    /// Whether a delta goes on although older rows have changed without a new cursor.
+    pub ignores_older_changes: bool,
 }
 
 /// A job that keeps a table in a database equal to a store.
@@ -68,6 +70,7 @@ pub(super) fn of_source(
         cursor: table.name("cursor").map(|name| column_name(name, fields)),
         overlap: overlap(table)?,
         is_append_only: table.flag("append_only").unwrap_or(false),
+        ignores_older_changes: table.flag("ignore_older_changes").unwrap_or(false),
     }))
 }
 
@@ -76,7 +79,14 @@ fn selection(table: &Table) -> Result<Option<Selection>, Diagnostic> {
         (Some(name), None) => Ok(Some(Selection::Table(name))),
         (None, Some(query)) => Ok(Some(Selection::Query(query))),
         // Both is a mistake. Neither is one too, if another key shows that a database is meant.
-        _ => match table.first_key(&["url", "cursor", "overlap", "append_only", "query"]) {
+        _ => match table.first_key(&[
+            "url",
+            "cursor",
+            "overlap",
+            "append_only",
+            "ignore_older_changes",
+            "query",
+        ]) {
             Some(key) => {
                 let problem = "needs either `table` or `query`";
                 Err(bad_key(key, problem, "give exactly one of the two"))

@@ -402,6 +402,11 @@ const SOURCE: &[Key] = &[
         Boolean,
         "Whether rows are never updated, so that a cursor may feed a store that sums or appends.",
     ),
+    optional(
+        "ignore_older_changes",
+        Boolean,
+        "Whether a delta goes on although rows far behind its cursor have changed, and does not look for those.",
+    ),
     DESCRIPTION,
 ];
 

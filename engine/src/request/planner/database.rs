@@ -232,6 +232,12 @@ impl<'a> Planner<'a> {
                     ""
                 }
             ),
+            Anomaly::OlderChanged { value } => format!(
+                "rows of `{source}` whose `{column}` is {value} or less have changed without a new `{column}`, \
+                 which is further behind its cursor than `{load}` reads. `{rebuild}` loads them as they are now, \
+                 and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
+                 or `ignore_older_changes = true` on `{source}` to keep them as they were taken"
+            ),
             Anomaly::Changed { value } => format!(
                 "a row of `{source}` with the `{column}` {value} has changed although the source is `append_only`, \
                  and `{store}` would count it twice. `run --rebuild --force` loads the rows as they are now; \

@@ -44,6 +44,7 @@ impl Origin<'_> {
         let as_it_was = Database {
             cursor: Some(cursor.column.clone()),
             overlap: None,
+            ignores_older_changes: true,
             ..self.database.clone()
         };
         let request = DeltaRequest {

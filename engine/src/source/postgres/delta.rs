@@ -8,12 +8,12 @@ use postgres::types::Type;
 use postgres::{Column, Statement};
 use rulefold_rules::model::{Database, Source};
 
-use super::connect;
 use super::layout::{Layout, cast, ends_below, unfit_cursor};
 use super::ranges::{EarlierRead, Ranges, Reread};
 use super::reader::{Reader, RowSpeller, in_source};
 use super::sieve::{Anomaly, Known, Place, Repeats, Sieve};
 use super::taken::{Gatherer, NewRows, Successors};
+use super::{checksums, connect};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::table::{Cursor, TakenRows};
@@ -174,7 +174,18 @@ pub(crate) fn read_delta(
             runtime.tuning.remembered_rows,
         );
         if let Some(floor) = floor_of_counted {
-            sieve.pass_over(reader.count(&format!("{name} <= {floor}"))?);
+            let older = format!("{name} <= {floor}");
+            match &layout.server_hash {
+                Some(hash) => {
+                    let now = checksums::read(reader, &hash.sql, &older)?;
+                    match &hash.earlier_sql {
+                        Some(earlier) => sieve.compare(&checksums::read(reader, earlier, &older)?),
+                        None => sieve.compare(&now),
+                    }
+                    sieve.pass_over(now.iter().map(|group| group.rows).sum(), now);
+                }
+                None => sieve.pass_over(reader.count(&older)?, Vec::new()),
+            }
         }
         let rows_name = reader.name.clone();
         let mut speller = RowSpeller::new(fields, source);

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::delta::{DeltaRequest, Since};
 use super::reader::{as_text, in_source};
 use super::sieve::{Place, Row};
-use super::{failure, literal, qualified};
+use super::{checksums, failure, literal, qualified};
 use crate::error::{Error, Result};
 use crate::table::Fingerprint;
 
@@ -42,6 +42,16 @@ pub(super) struct Layout<'a> {
     of_fields: Vec<Compared>,
     /// `None` if the earlier fingerprints were made of the same columns.
     of_earlier_fields: Option<Vec<Compared>>,
+    /// `None` if the source keeps no checksums.
+    pub server_hash: Option<ServerHash>,
+}
+
+/// The hash of a row that checksums are made of.
+pub(super) struct ServerHash {
+    pub sql: String,
+    /// The SQL for the columns of the earlier checksums, if those were others.
+    pub earlier_sql: Option<String>,
+    place: usize,
 }
 
 /// A column of the statement that is a part of a fingerprint.
@@ -82,7 +92,18 @@ impl<'a> Layout<'a> {
         let of_cursor = compared(&mut expressions, &[cursor]);
         let of_fields = compared(&mut expressions, &sorted);
         let of_earlier_fields = earlier_fields.map(|columns| compared(&mut expressions, columns));
+        let mut server_hash = None;
+        if !request.database.ignores_older_changes {
+            let sql = checksums::hash_of(cursor, &sorted);
+            let earlier_sql = earlier_fields.map(|columns| checksums::hash_of(cursor, columns));
+            server_hash = Some(ServerHash {
+                place: place_of(&mut expressions, format!("{sql}::text")),
+                earlier_sql: earlier_sql.filter(|earlier| *earlier != sql),
+                sql,
+            });
+        }
         Layout {
+            server_hash,
             source,
             cursor,
             expressions,
@@ -138,7 +159,18 @@ impl<'a> Layout<'a> {
             is_in_next_overlap: self.text(row, self.in_overlap)?.is_some(),
             fingerprint,
             as_remembered,
+            server_hash: self.server_hash_of(row)?,
         })
+    }
+
+    fn server_hash_of(&self, row: &BinaryCopyOutRow) -> Result<Option<i64>> {
+        let Some(hash) = &self.server_hash else {
+            return Ok(None);
+        };
+        match self.text(row, hash.place)?.map(str::parse) {
+            Some(Ok(hash)) => Ok(Some(hash)),
+            _ => Err(Error::internal("a row has no hash")),
+        }
     }
 
     pub fn text<'r>(&self, row: &'r BinaryCopyOutRow, place: usize) -> Result<Option<&'r str>> {
@@ -192,7 +224,7 @@ fn compared(expressions: &mut Vec<String>, columns: &[&Column]) -> Vec<Compared>
 }
 
 /// The SQL that prints a column alike in every time zone.
-fn as_compared_text(column: &Column) -> String {
+pub(super) fn as_compared_text(column: &Column) -> String {
     if *column.type_() == Type::TIMESTAMPTZ {
         format!("({} AT TIME ZONE 'UTC')::text", in_source(column))
     } else {

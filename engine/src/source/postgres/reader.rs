@@ -204,6 +204,10 @@ impl<'a> Reader<'a> {
         Ok(row.map_err(self.failure())?.get::<_, i64>(0) as u64)
     }
 
+    pub fn query(&mut self, query: &str) -> Result<Vec<postgres::Row>> {
+        self.transaction.query(query, &[]).map_err(self.failure())
+    }
+
     /// Runs a statement that gives so many columns of text.
     pub fn for_each_row(
         &mut self,

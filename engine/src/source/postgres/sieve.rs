@@ -3,12 +3,14 @@
 //! The highest value taken does not tell that. Further rows may come with the same value, and a
 //! transaction that commits late brings lower ones. So a load remembers its latest rows one by one,
 //! reads them again, and takes those that it does not know. The rows behind these are only counted,
-//! and more of them than before are an [`Anomaly`]. So are other rows in the place of their samples.
+//! and more of them than before are an [`Anomaly`]. So are other rows in the place of their samples,
+//! and checksums that differ.
 
 use std::collections::{HashMap, VecDeque};
 
+use super::checksums;
 use super::samples::Sampler;
-use crate::table::{Behind, Fingerprint, Sample, TakenRows};
+use crate::table::{Behind, Checksum, Fingerprint, Sample, TakenRows};
 
 /// So many of the latest rows are remembered. Rows with one value stay together, and those in the
 /// `overlap` all stay, so there may be more.
@@ -74,6 +76,8 @@ pub(super) struct Row<'a> {
     pub fingerprint: Fingerprint,
     /// Its fingerprint from the columns that the source had at the last load.
     pub as_remembered: Fingerprint,
+    /// `None` if the source keeps no checksums.
+    pub server_hash: Option<i64>,
 }
 
 /// Why a delta could lose rows, or count some twice.
@@ -89,6 +93,8 @@ pub(crate) enum Anomaly {
     /// The samples are replaced, but most remembered rows are as they were, and must not be taken again.
     /// `can_go_on` says that a delta would count none of the others twice.
     OlderReplaced { can_go_on: bool },
+    /// Some row at or behind this value, where none is read again, is not as it was taken.
+    OlderChanged { value: String },
     /// The load knows only how many rows it has taken, and this is not how many there are now.
     OtherCount { now: u64 },
 }
@@ -131,7 +137,13 @@ pub(super) struct Sieve<'a> {
     /// The rows to remember, and their groups.
     latest: VecDeque<Fingerprint>,
     groups: VecDeque<Group>,
+    /// The server's hashes of the rows to remember, if it has sent those.
+    server_hashes: VecDeque<i64>,
     behind: Option<Behind>,
+    /// Of the rows up to `behind`.
+    checksums: Vec<Checksum>,
+    /// Whether the older rows had checksums that differ from the last load's. `None` if they were not compared.
+    has_other_checksums: Option<bool>,
     has_rows_beyond: bool,
     /// How many rows the table has among those that are known only by their number.
     counted_rows: u64,
@@ -177,7 +189,10 @@ impl<'a> Sieve<'a> {
             remembered_rows: remembered_rows.unwrap_or(REMEMBERED_ROWS),
             latest: VecDeque::new(),
             groups: VecDeque::new(),
+            server_hashes: VecDeque::new(),
             behind: None,
+            checksums: Vec::new(),
+            has_other_checksums: None,
             has_rows_beyond: false,
             counted_rows: 0,
             new_rows: 0,
@@ -186,8 +201,17 @@ impl<'a> Sieve<'a> {
         }
     }
 
-    /// Starts behind the rows that are known only by their number. The table has so many of them now.
-    pub fn pass_over(&mut self, rows: u64) {
+    /// Takes the checksums of the older rows, from the columns that the source had at the last load.
+    pub fn compare(&mut self, now: &[Checksum]) {
+        if let Known::Rows(rows) = self.known {
+            self.has_other_checksums = Some(checksums::show_other_rows(&rows.checksums, now));
+        }
+    }
+
+    /// Starts behind the rows that are known only by their number. The table has so many of them now,
+    /// with these checksums.
+    pub fn pass_over(&mut self, rows: u64, checksums: Vec<Checksum>) {
+        self.checksums = checksums;
         self.counted_rows = rows;
         self.old_rows = rows;
         self.behind = self.known.behind().map(|behind| Behind {
@@ -251,6 +275,7 @@ impl<'a> Sieve<'a> {
 
     fn remember(&mut self, row: &Row) {
         self.latest.push_back(row.fingerprint);
+        self.server_hashes.extend(row.server_hash);
         match self.groups.back_mut() {
             Some(group) if group.hash == row.fingerprint.cursor => group.rows += 1,
             _ => self.groups.push_back(Group {
@@ -265,6 +290,14 @@ impl<'a> Sieve<'a> {
         if let Some(group) = self.groups.pop_front_if(can_forget) {
             self.sampler
                 .offer(&group.value, group.hash, self.latest.drain(..group.rows));
+            if row.server_hash.is_some() {
+                if self.checksums.is_empty() {
+                    self.checksums = checksums::empty();
+                }
+                for hash in self.server_hashes.drain(..group.rows) {
+                    checksums::add(&mut self.checksums, hash);
+                }
+            }
             let before = self.behind.as_ref().map_or(0, |behind| behind.rows);
             self.behind = Some(Behind {
                 value: group.value,
@@ -290,12 +323,14 @@ impl<'a> Sieve<'a> {
         let changed = gone
             .iter()
             .find_map(|row| self.late_values.get(&row.cursor));
-        let anomaly = self.anomaly(changed);
+        let anomaly = self.anomaly(changed).or_else(|| self.older_change());
         // The lower count must be kept, or it would hide as many rows that come far behind.
         let has_shrunk = self
             .known
             .behind()
             .is_some_and(|behind| self.counted_rows < behind.rows);
+        let has_first_checksums = !self.checksums.is_empty()
+            && matches!(self.known, Known::Rows(rows) if rows.checksums.is_empty());
 
         if self.repeats != Repeats::CountTwice {
             gone.clear();
@@ -313,8 +348,9 @@ impl<'a> Sieve<'a> {
                 writers: self.writers,
                 samples: self.sampler.into_samples(),
                 file_nodes: self.file_nodes,
+                checksums: self.checksums,
             },
-            has_learnt: has_shrunk || matches!(self.known, Known::Count(_)),
+            has_learnt: has_shrunk || has_first_checksums || matches!(self.known, Known::Count(_)),
             anomaly,
             still_there: self.old_rows,
         }
@@ -356,6 +392,13 @@ impl<'a> Sieve<'a> {
         Some(Anomaly::Changed {
             value: value.clone(),
         })
+    }
+
+    /// Where so many rows have left that every checksum has lost some, a sample may still show it.
+    fn older_change(&self) -> Option<Anomaly> {
+        let has_changed = self.has_other_checksums? || self.sampler.shows_any_change();
+        let value = self.known.behind()?.value.clone();
+        has_changed.then_some(Anomaly::OlderChanged { value })
     }
 
     /// The remembered rows that have not been met, the latest last.
