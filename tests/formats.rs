@@ -93,6 +93,85 @@ fn a_rebuild_sorts_out_the_rows_of_two_loads_from_files() {
     assert_eq!(rows(&sandbox, "t"), "A,15 B,20");
 }
 
+/// The warehouse in which format 1 has lost a debit, with a cube that sums this field of this store.
+fn with_new_sum(store: &str, field: &str) -> Sandbox {
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-nulls"));
+    let sum = format!(
+        "[store.total]\nkind = 'cube'\nfields = {{ {field} = 'integer' }}\n\
+         [transformation.total]\nsource = '{store}'\ntarget = 'total'\n[source.s]"
+    );
+    edit(&sandbox, "[source.s]", &sum);
+    sandbox
+}
+
+fn edit(sandbox: &Sandbox, old: &str, new: &str) {
+    let text = fs::read_to_string(sandbox.path("rulefold.toml")).unwrap();
+    assert!(text.contains(old), "the project has no {old}");
+    sandbox.write("rulefold.toml", text.replace(old, new));
+}
+
+#[test]
+fn a_number_that_format_1_has_lost_goes_into_no_sum() {
+    for (store, load) in [
+        ("lines", "lines"),
+        ("copies", "lines"),
+        ("viewed", "viewed"),
+    ] {
+        let sandbox = with_new_sum(store, "net");
+        let field = format!("`{load}.net`");
+        let rebuild = format!("`run --rebuild {load}`");
+        let words = [&field, "an earlier release", &rebuild, "NVL(net, 0)"];
+        sandbox.fails("run total", 1, &words);
+        sandbox.fails(&format!("run --rebuild {load}"), 1, &["line 2", "NVL"]);
+        // Mending the formula does not mend the rows.
+        edit(&sandbox, "debit - credit", "NVL(debit, 0) - NVL(credit, 0)");
+        sandbox.fails("run total", 1, &words);
+        sandbox.ok(&format!("run --rebuild {load}"));
+        sandbox.ok("run");
+        assert_eq!(rows(&sandbox, "total"), "105", "{store}");
+    }
+}
+
+#[test]
+fn a_loss_of_format_1_outlasts_later_requests_and_a_new_name() {
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-nulls"));
+    sandbox.write("day_2.csv", "id,debit,credit,tax\nA,100,1,\nC,,,\n");
+    sandbox.ok("run lines");
+    sandbox.ok("withdraw 5");
+    sandbox.write(
+        "rulefold.toml",
+        "store.lines = { kind = 'standard', key = ['id'], retired = ['lines'], fields = \
+         { id = 'text', rest = { type = 'integer', was = 'net' }, tax = 'integer', next = 'integer' } }\n\
+         view.total = { from = 'lines', steps = [{ aggregate = { rest = 'SUM(rest)' } }] }",
+    );
+    sandbox.fails(
+        "show total",
+        1,
+        &["`lines.rest`", "cannot be checked again"],
+    );
+}
+
+#[test]
+fn fields_in_which_format_1_has_lost_nothing_are_summed() {
+    for (store, field, total) in [
+        ("copies", "tax", "1"),
+        ("viewed", "tax", "1"),
+        ("lines", "next", "109"),
+    ] {
+        let sandbox = with_new_sum(store, field);
+        sandbox.ok("run total");
+        assert_eq!(rows(&sandbox, "total"), total);
+    }
+
+    // A later NULL that has swallowed nothing casts no doubt on the old rows.
+    let sandbox = with_new_sum("lines", "next");
+    edit(&sandbox, "debit + 1", "debit + tax");
+    sandbox.write("day_2.csv", "id,debit,credit,tax\nC,,,\nD,1,1,2\n");
+    sandbox.ok("run");
+    assert_eq!(rows(&sandbox, "total"), "112");
+    assert_eq!(rows(&sandbox, "taxes"), "3");
+}
+
 #[test]
 fn a_warehouse_of_format_2_opens_whole_and_loads_on() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/2"));

@@ -34,6 +34,7 @@ pub(crate) enum RecomputeCause {
     EnrichedInFormat1,
     /// The results are from format 1, whose rules have let NULLs pass that these do not.
     NullsInFormat1,
+    SourceHasLost,
     ModeIsFull,
     ModeOrSourceChanged,
     /// The rules, a parameter, the date or a looked-up field, as the basis names it.
@@ -95,6 +96,7 @@ impl fmt::Display for RecomputeCause {
             }
             EnrichedInFormat1 => "it was enriched by an earlier release",
             NullsInFormat1 => "an earlier release has let NULLs pass that now mean something else",
+            SourceHasLost => "a field that it reads may have lost a number since",
             OrderChanged => "a load that comes after this one has run before it",
             ModeIsFull => "its mode is full",
             ModeOrSourceChanged => "the load's mode or source has changed",

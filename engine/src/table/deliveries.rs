@@ -73,7 +73,7 @@ pub(crate) struct Delivery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Dating>,
     /// The fields, in lower case, in which it has lost a number unnoticed, because nothing summed them
-    /// then, or which it has taken from such a field of a store.
+    /// then, or which it has taken from such a field of a store. For format 1, all numbers that had a NULL.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unchecked: BTreeMap<String, Loss>,
     /// For one with such fields: whether a rebuild has found that no row depends on it, and nothing has

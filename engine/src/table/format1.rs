@@ -13,11 +13,13 @@ use rulefold_rules::value::{Heap, Spelling, Type, parse};
 use serde::Deserialize;
 
 use super::{
-    Basis, CommitMetadata, Content, Cursor, Delivery, DeliveryId, Extent, FRAME_MARK, FieldChange,
-    FileOrigin, Layer, LoadHistory, LoadMode, LoadState, Position, PostedRequest, Snapshot,
-    StackFile, StackFiles, StorePosition, Table, TableVersions, TakenFile, TakenWith,
+    Basis, CommitMetadata, Content, Cursor, DataFile, Delivery, DeliveryId, Extent, FRAME_MARK,
+    FieldChange, FileOrigin, Layer, LoadHistory, LoadMode, LoadState, Loss, Position,
+    PostedRequest, Snapshot, StackFile, StackFiles, StorePosition, Table, TableVersions, TakenFile,
+    TakenWith,
 };
 use crate::error::Result;
+use crate::rows::{Column, Schema};
 
 /// What a commit of format 1 says beyond what later formats say in the same words.
 #[derive(Clone, Default, Deserialize)]
@@ -150,8 +152,9 @@ impl Facts {
             .extend(rest.changed.into_iter().map(|field| (field, version)));
     }
 
-    /// The same facts in format 2. It gives the same ids every time.
-    pub(super) fn upgraded(self) -> LoadHistory {
+    /// The same facts in format 2. It gives the same ids every time. `nulls` are the fields, in lower
+    /// case, in which any of its loads may have lost a number.
+    pub(super) fn upgraded(self, nulls: &[String]) -> LoadHistory {
         let mut history = LoadHistory {
             requests: self.requests,
             changed: self.changed,
@@ -202,11 +205,32 @@ impl Facts {
             let mut delivery =
                 Delivery::new(DeliveryId(id), load, request, TakenWith::default(), content);
             delivery.fold = is_fold.then_some(DeliveryId::MIGRATED);
+            if delivery.load.is_some() {
+                for field in nulls {
+                    delivery.note_loss(field, Loss::Unknown);
+                }
+            }
             history.deliveries.push(delivery);
             history.next_delivery = id + 1;
         }
         history
     }
+}
+
+/// The fields, in lower case, that are numbers and may be NULL in these files.
+pub(super) fn numbers_with_nulls(schema: &Schema, files: &[DataFile]) -> Vec<String> {
+    let mut fields: Vec<&Column> = schema
+        .fields
+        .iter()
+        .filter(|field| field.ty.is_number())
+        .collect();
+    let mut with_nulls = Vec::new();
+    for file in files {
+        let counts = file.null_counts();
+        let found = fields.extract_if(.., |field| counts[&field.name] != 0);
+        with_nulls.extend(found.map(Column::key));
+    }
+    with_nulls
 }
 
 impl Table {

@@ -74,6 +74,10 @@ impl State {
 
     /// Moves on by one entry. The files are then out of order until [`Table::settle`] is called.
     pub(super) fn apply(&mut self, mut entry: Entry) {
+        // This comes first, since it looks at the files as format 1 has left them.
+        if entry.format_1.is_none() && entry.commit.format != 0 {
+            self.upgrade();
+        }
         if !entry.removed.is_empty() {
             let removed: HashSet<String> = entry.removed.into_iter().collect();
             self.files.retain(|file| !removed.contains(&file.path));
@@ -93,7 +97,6 @@ impl State {
             // Another engine's note says nothing, in any format.
             None if entry.commit.format == 0 => {}
             None => {
-                self.upgrade();
                 self.facts = None;
                 self.format = FORMAT;
                 if let Some(renaming) = entry.commit.renaming.take() {
@@ -114,9 +117,17 @@ impl State {
 
     fn upgrade(&mut self) {
         if let Some(facts) = &self.facts {
-            self.history = facts.clone().upgraded();
+            let schema = self.metadata.as_ref().and_then(schema_in);
+            let nulls = schema.map(|schema| format1::numbers_with_nulls(&schema, &self.files));
+            self.history = facts.clone().upgraded(&nulls.unwrap_or_default());
         }
     }
+}
+
+/// `None` if it is damaged.
+fn schema_in(metadata: &Metadata) -> Option<Schema> {
+    let kind = metadata.configuration.get(KIND_PROPERTY)?;
+    Schema::from_delta(kind, &metadata.schema_string)
 }
 
 impl Table {
@@ -210,10 +221,8 @@ impl Table {
         let Some(metadata) = &self.state.metadata else {
             return Ok(());
         };
-        let kind = metadata.configuration.get(KIND_PROPERTY);
-        let schema = kind
-            .and_then(|kind| Schema::from_delta(kind, &metadata.schema_string))
-            .ok_or_else(|| self.cannot_open("its schema is damaged"))?;
+        let schema =
+            schema_in(metadata).ok_or_else(|| self.cannot_open("its schema is damaged"))?;
         self.sort_files(&schema)?;
         self.stored = Some(schema);
         Ok(())

@@ -133,10 +133,13 @@ fn json_value(ty: Type, cell: Cell, heap: &Heap) -> Value {
 impl DataFile {
     /// Whether a field may be NULL in some row. Without statistics of it, it may.
     pub fn may_have_null(&self, field: &str) -> bool {
-        let statistics: Option<Value> = self
-            .stats
-            .as_deref()
-            .and_then(|text| serde_json::from_str(text).ok());
-        statistics.is_none_or(|statistics| statistics["nullCount"][field] != 0)
+        self.null_counts()[field] != 0
+    }
+
+    /// Under the name of each field that it has statistics of.
+    pub(super) fn null_counts(&self) -> Value {
+        let text = self.stats.as_deref().unwrap_or_default();
+        let statistics: Value = serde_json::from_str(text).unwrap_or_default();
+        statistics["nullCount"].clone()
     }
 }

@@ -5,8 +5,10 @@
 //! formula of `eval`, against the project's names.
 //!
 //! `sums`, `looked_up`, `rates` and `unfed` have the checks that look across all loads and views.
+//! `losses` finds where a number could be lost that no such check guards.
 
 mod looked_up;
+mod losses;
 mod rates;
 mod sums;
 mod unfed;
@@ -14,7 +16,8 @@ mod unfed;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use self::sums::Summer;
+use self::losses::PossibleLosses;
+pub use self::sums::{Reach, Summer};
 use crate::check::{
     Environment, Plan, Query, Rows, Selection, check_closed, check_controls, check_enrichment,
     check_library, check_views, parameter_value, refuse_daily_validity, slice_values,
@@ -51,6 +54,7 @@ pub struct Definition {
     pub defaults: ParameterValues,
     /// The functions that the embedding program has written in Rust.
     natives: Vec<Native>,
+    possible_losses: PossibleLosses,
 }
 
 /// A formula or value that the user has typed outside the project's files, as on a command line.
@@ -156,6 +160,7 @@ impl Definition {
             dependencies,
             defaults,
             natives,
+            possible_losses: PossibleLosses::default(),
         };
         if !problems.has_errors() {
             definition.check_unfed_fields(&mut problems);

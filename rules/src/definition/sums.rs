@@ -7,9 +7,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Definition;
-use crate::model::{Aggregation, Dataset, EnrichmentId, LoadId, StoreId, ViewId};
+use crate::model::{Aggregation, Dataset, EnrichmentId, LoadId, Mode, StoreId, ViewId};
 use crate::program::flow::{self, Origin, Origins};
-use crate::view::{Loss, Relation, possible_loss, summed_fields, views_read_by};
+use crate::view::{summed_fields, views_read_by};
 
 /// What may take the fields of stores into a sum, its own or a later one.
 #[derive(Clone, Copy)]
@@ -19,16 +19,27 @@ pub enum Summer {
     View(ViewId),
 }
 
+/// How far back a NULL is followed. Views and enrichments never stop it, since they note nothing.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// Through every load.
+    Whole,
+    /// To the nearest stores, whose loads have taken over the notes of lost numbers from those before.
+    NearestNotes,
+    /// Also through the loads that follow their stores, and so note nothing of an enrichment.
+    NearestKept,
+}
+
 /// The places of the summed fields of each dataset, as far as they are known.
 #[derive(Default)]
-struct SummedFields {
+pub(super) struct SummedFields {
     places: HashMap<Dataset, BTreeSet<usize>>,
     /// The datasets whose new places have yet to be followed to what feeds them.
-    waiting: BTreeSet<Dataset>,
+    pub waiting: BTreeSet<Dataset>,
 }
 
 impl SummedFields {
-    fn add(&mut self, fields: impl IntoIterator<Item = (Dataset, usize)>) {
+    pub fn add(&mut self, fields: impl IntoIterator<Item = (Dataset, usize)>) {
         for (dataset, place) in fields {
             if self.places.entry(dataset).or_default().insert(place) {
                 self.waiting.insert(dataset);
@@ -36,7 +47,7 @@ impl SummedFields {
         }
     }
 
-    fn of(&self, dataset: Dataset) -> Vec<usize> {
+    pub fn of(&self, dataset: Dataset) -> Vec<usize> {
         self.places
             .get(&dataset)
             .into_iter()
@@ -63,7 +74,7 @@ impl Definition {
         for control in &self.controls {
             summed.add(summed_fields(&control.relation, &[]));
         }
-        self.follow_back(&mut summed);
+        self.follow_back(&mut summed, Reach::Whole);
         for id in self.model.transformations.ids().collect::<Vec<_>>() {
             let target = self.model.transformations[id].target;
             self.guard_load(id, &summed.of(Dataset::Store(target)));
@@ -75,8 +86,8 @@ impl Definition {
         }
     }
 
-    /// Adds all fields whose NULL goes into those that are known, however many layers before them.
-    fn follow_back(&self, summed: &mut SummedFields) {
+    /// Adds the fields whose NULL goes into those that are known.
+    fn follow_back(&self, summed: &mut SummedFields, reach: Reach) {
         let mut views = BTreeSet::new();
         while let Some(dataset) = summed.waiting.pop_last() {
             let places = summed.of(dataset);
@@ -91,8 +102,28 @@ impl Definition {
                         summed.waiting.extend(read.into_iter().map(Dataset::View));
                     }
                 }
-                Dataset::Store(id) => summed.add(self.read_into_store(id, &places)),
+                Dataset::Store(id) => summed.add(self.read_into_store(id, &places, reach)),
             }
+        }
+    }
+
+    fn reaches_through(&self, id: LoadId, reach: Reach) -> bool {
+        let load = &self.model.transformations[id];
+        let mut lookups = self.plans[id].program.lookups.iter();
+        let mut reads_target = lookups.any(|lookup| lookup.store == load.target);
+        let mut is_from_stores = matches!(load.source, Dataset::Store(_));
+        if let Dataset::View(view) = load.source {
+            let needs = &self.view(view).needs;
+            reads_target |= needs.stores().any(|store| store == load.target);
+            is_from_stores = needs.sources.is_empty();
+        }
+        // A rebuild takes over no notes from its own target. `history` takes nothing from a row that
+        // stays the same, although its NULL may have swallowed a number meanwhile.
+        let may_lack_notes = reads_target || load.history.is_some();
+        match reach {
+            Reach::Whole => true,
+            Reach::NearestNotes => may_lack_notes,
+            Reach::NearestKept => may_lack_notes || (is_from_stores && load.mode != Mode::Snapshot),
         }
     }
 
@@ -131,8 +162,7 @@ impl Definition {
         plan.summed_outputs = places.to_vec();
     }
 
-    /// The fields of stores whose NULL goes into a sum by way of this job or view, however many layers
-    /// before it they lie.
+    /// The nearest fields of stores whose NULL goes into a sum by way of this job or view.
     pub fn summed_through(&self, summer: Summer) -> BTreeSet<(StoreId, usize)> {
         let mut summed = SummedFields::default();
         match summer {
@@ -150,26 +180,30 @@ impl Definition {
                 summed.waiting.insert(Dataset::View(id));
             }
         }
-        self.stored_behind(summed)
+        self.stored_behind(summed, Reach::NearestNotes)
     }
 
-    /// The fields of stores whose NULL a load passes into its target's fields at these places, however
-    /// many layers before it they lie.
-    pub fn passed_into(&self, load: LoadId, places: &[usize]) -> BTreeSet<(StoreId, usize)> {
+    /// The fields of stores whose NULL a load passes into its target's fields at these places.
+    pub fn passed_into(
+        &self,
+        load: LoadId,
+        places: &[usize],
+        reach: Reach,
+    ) -> BTreeSet<(StoreId, usize)> {
         let mut passed = SummedFields::default();
         passed.add(self.read_by_load(load, places));
-        self.stored_behind(passed)
+        self.stored_behind(passed, reach)
     }
 
-    /// This field, and those of other stores whose NULL passes into it.
+    /// The nearest fields of stores whose NULL passes into this one.
     pub fn stored_before(&self, store: StoreId, place: usize) -> BTreeSet<(StoreId, usize)> {
         let mut passed = SummedFields::default();
-        passed.add([(Dataset::Store(store), place)]);
-        self.stored_behind(passed)
+        passed.add(self.read_into_store(store, &[place], Reach::Whole));
+        self.stored_behind(passed, Reach::NearestNotes)
     }
 
-    fn stored_behind(&self, mut summed: SummedFields) -> BTreeSet<(StoreId, usize)> {
-        self.follow_back(&mut summed);
+    fn stored_behind(&self, mut summed: SummedFields, reach: Reach) -> BTreeSet<(StoreId, usize)> {
+        self.follow_back(&mut summed, reach);
         let mut fields = BTreeSet::new();
         for (dataset, places) in summed.places {
             if let Dataset::Store(store) = dataset {
@@ -180,10 +214,15 @@ impl Definition {
     }
 
     /// The fields whose NULL makes these fields of a store NULL.
-    fn read_into_store(&self, store: StoreId, places: &[usize]) -> Vec<(Dataset, usize)> {
+    fn read_into_store(
+        &self,
+        store: StoreId,
+        places: &[usize],
+        reach: Reach,
+    ) -> Vec<(Dataset, usize)> {
         let mut inputs = Vec::new();
         for (id, load) in self.model.transformations.iter() {
-            if load.target == store {
+            if load.target == store && self.reaches_through(id, reach) {
                 inputs.extend(self.read_by_load(id, places));
             }
         }
@@ -204,70 +243,15 @@ impl Definition {
             self.model.transformations[id].source,
         )
     }
-
-    /// The places of the target's fields in which the load's view may lose a number unnoticed, because
-    /// nothing sums them, each with the way in which it may.
-    pub fn unguarded_in_view(&self, id: LoadId) -> Vec<(usize, Loss)> {
-        let load = &self.model.transformations[id];
-        let Dataset::View(view) = load.source else {
-            return Vec::new();
-        };
-        let Some(loss) = self.loss_in(&self.view(view).relation) else {
-            return Vec::new();
-        };
-        let plan = &self.plans[id];
-        let groups = flow::nulls_in_outputs(&plan.program);
-        let is_from_view = |&place: &usize| {
-            let origins = origins_of(&groups, &[place]);
-            origins
-                .iter()
-                .any(|origin| matches!(origin, Origin::Input(_)))
-        };
-        (0..self.model.stores[load.target].fields.len())
-            .filter(|place| !plan.summed_outputs.contains(place))
-            .filter(is_from_view)
-            .map(|place| (place, loss))
-            .collect()
-    }
-
-    /// How an enrichment may lose a number in this field unnoticed, because nothing sums it.
-    pub fn unguarded_in_enrichments(&self, store: StoreId, place: usize) -> Option<Loss> {
-        let mut worst = None;
-        for (id, enrichment) in self.model.enrichments.iter() {
-            let checked = &self.enrichments[id];
-            let is_unguarded = |output: &usize| !checked.relation.summed_outputs.contains(output);
-            let outputs = outputs_for(&checked.fields, &[place]);
-            if enrichment.target == store && outputs.iter().any(is_unguarded) {
-                worst = worst.max(self.loss_in(&checked.relation));
-            }
-        }
-        worst
-    }
-
-    /// How a formula of the relation, or of a view that it reads, can swallow a number.
-    fn loss_in(&self, relation: &Relation) -> Option<Loss> {
-        let mut worst = None;
-        let mut seen = BTreeSet::new();
-        let mut waiting = vec![relation];
-        while let Some(relation) = waiting.pop() {
-            worst = worst.max(possible_loss(relation));
-            for view in views_read_by(relation) {
-                if seen.insert(view) {
-                    waiting.push(&self.view(view).relation);
-                }
-            }
-        }
-        worst
-    }
 }
 
-fn origins_of(groups: &[Vec<Origins>], places: &[usize]) -> Origins {
+pub(super) fn origins_of(groups: &[Vec<Origins>], places: &[usize]) -> Origins {
     let in_groups = |&place: &usize| groups.iter().flat_map(move |outputs| &outputs[place]);
     places.iter().flat_map(in_groups).copied().collect()
 }
 
 /// The fields among the origins of a load that reads this source.
-fn fields_among(origins: Origins, source: Dataset) -> Vec<(Dataset, usize)> {
+pub(super) fn fields_among(origins: Origins, source: Dataset) -> Vec<(Dataset, usize)> {
     let field_of = |origin: Origin| match origin {
         Origin::Input(field) => Some((source, field)),
         Origin::Lookup { store, field } => Some((Dataset::Store(store), field)),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fold, Id, Measure, Operation, Other, Positional, Relation, Step, Term, Window};
+use super::{Fold, Id, Measure, Operation, Other, Positional, Relation, Term, Window};
 use crate::model::{Dataset, ViewId};
 use crate::program::flow::{self, Origin, Origins};
 
@@ -63,19 +63,30 @@ pub(crate) fn summed_fields(
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
+    /// An earlier release has stored a NULL, and has not noted whether that has swallowed a number.
+    Unknown,
     AsNull,
     /// It decides the field's value, and leaves no trace.
     ByComparison,
 }
 
-/// The worst way in which a formula of an unplanned relation can swallow a number. The views that it
-/// reads do not count.
-pub(crate) fn possible_loss(relation: &Relation) -> Option<Loss> {
-    let of_step = |step: &Step| match &step.operation {
-        Operation::Calculate(_, term) => loss_of(term),
-        operation => possible_loss(&other_side(operation)?.relation),
-    };
-    relation.steps.iter().filter_map(of_step).max()
+/// The worst way in which a formula of an unplanned relation can swallow a number that would be
+/// guarded if the outputs at these places were summed. The views that it reads do not count.
+pub(crate) fn possible_loss(relation: &Relation, outputs: &[usize]) -> Option<Loss> {
+    let mut summed = Summed::at_end_of(relation, outputs);
+    let mut worst = None;
+    for step in relation.steps.iter().rev() {
+        if let Operation::Calculate(id, term) = &step.operation
+            && summed.columns.contains(id)
+        {
+            worst = worst.max(loss_of(term));
+        }
+        if let Some(other) = other_side(&step.operation) {
+            worst = worst.max(possible_loss(&other.relation, &summed.places_in(other)));
+        }
+        summed.step_back(&step.operation);
+    }
+    worst
 }
 
 fn loss_of(term: &Term) -> Option<Loss> {

@@ -59,7 +59,11 @@ impl Planner<'_> {
             && state.mode == LoadMode::of(load.mode)
             && (self.is_delta_from_store(id) || self.followed_delivery(id)?.is_some())
         {
-            return self.course_from(id, position);
+            let course = self.course_from(id, position)?;
+            if matches!(course, Course::Nothing) && self.lacks_note_of_loss(id)? {
+                return Ok(Course::Recompute(RecomputeCause::SourceHasLost));
+            }
+            return Ok(course);
         }
         if self.is_delta_from_store(id) {
             return Ok(Course::Recompute(RecomputeCause::ModeOrSourceChanged));

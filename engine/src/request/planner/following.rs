@@ -53,11 +53,12 @@ impl Planner<'_> {
         let was = self
             .state_of(load)
             .and_then(|state| state.position.as_ref());
-        let (Mode::Delta, Some(was), false) =
-            (self.load(load).mode, was, self.options.choices.force)
-        else {
+        let Some(was) = was else {
             return Ok(());
         };
+        if self.load(load).mode != Mode::Delta || self.options.choices.force {
+            return Ok(());
+        }
         let now = self.position(load)?;
         for &parameter in &self.definition.plans[load].required_parameters {
             let name = self.definition.model.parameters[parameter].field.name.key();

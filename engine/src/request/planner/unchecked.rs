@@ -1,15 +1,19 @@
 //! Notes on each delivery the fields in which it may take over a lost number, and refuses a request that
 //! would sum such a field of another store. What the rules themselves lose is noted when they have run.
+//!
+//! Since each load takes the notes over, a request asks only the nearest stores, however long the chain
+//! before them is.
 
 use std::collections::{BTreeMap, HashMap};
 
-use rulefold_rules::definition::Summer;
+use rulefold_rules::definition::{Reach, Summer};
 use rulefold_rules::model::{LoadId, StoreId};
 
 use super::Planner;
+use crate::dataset::Catalog;
 use crate::error::Result;
 use crate::request::plan::{Action, DoubtKind, OwnTarget, Part, Reason};
-use crate::table::{Content, DeliveryId, Loss};
+use crate::table::{Content, Delivery, DeliveryId, Loss};
 
 /// Fields of the target in lower case, each with how it may have lost a number.
 type Losses = Vec<(String, Loss)>;
@@ -101,62 +105,114 @@ impl Planner<'_> {
         part.action == Action::Retain && self.draft.parts.iter().any(sees_target)
     }
 
+    /// Whether a load from stores has yet to take over a note. A record can lose its number without
+    /// changing a row that was NULL already, and then no change brings that note along.
+    pub(super) fn lacks_note_of_loss(&self, load: LoadId) -> Result<bool> {
+        let Some(id) = self.followed_delivery(load)? else {
+            return Ok(false);
+        };
+        let is_kept = !is_following(self.ledger.get(id)?);
+        let fields = &self.definition.model.stores[self.target].fields;
+        for (place, loss) in self.losses_in_stores(load, self.catalog, is_kept, None)? {
+            let name = &fields[place].name;
+            let noted = self.ledger.get(id)?.unchecked.get(&name.key()).copied();
+            let is_noted = match noted {
+                Some(Loss::Unknown) => {
+                    loss == Loss::AsNull && self.definition.could_store_loss(load, place)
+                }
+                _ => noted >= Some(loss),
+            };
+            if !is_noted && self.table.may_show(loss, &name.text) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The fields that a part fills from a view, or from fields of stores, that may have lost a number.
     /// Its results may outlast what they were made from.
     fn losses_in_input(&self, part: &Part, reason: &Reason) -> Result<Losses> {
-        let definition = self.definition;
-        let fields = &definition.model.stores[self.target].fields;
-        let mut losses = Losses::new();
-        for (place, loss) in definition.unguarded_in_view(part.load) {
-            losses.push((fields[place].name.key(), loss));
+        let mut as_read = self.catalog.clone();
+        for &(store, entries) in part.earlier_input.iter().flat_map(|input| &input.stores) {
+            as_read = as_read.with_table(store, self.catalog.table(store)?.at(entries)?);
         }
-        let places: Vec<usize> = (0..fields.len()).collect();
-        let mut of_inputs = BTreeMap::new();
-        for (store, place) in definition.passed_into(part.load, &places) {
-            // A rebuild makes anew what its rules find in their own target.
-            if store == self.target && *reason == Reason::Rebuild {
-                continue;
+        let own = part
+            .deliveries
+            .first()
+            .and_then(|own| self.ledger.get(own.id).ok());
+        let is_kept = !own.is_some_and(is_following);
+        // A rebuild makes anew what its rules find in their own target.
+        let rebuilt = (*reason == Reason::Rebuild).then_some(self.target);
+        let mut losses = self.definition.unguarded_in_view(part.load);
+        losses.extend(self.losses_in_stores(part.load, &as_read, is_kept, rebuilt)?);
+        let fields = &self.definition.model.stores[self.target].fields;
+        let named = |(place, loss): (usize, Loss)| (fields[place].name.key(), loss);
+        Ok(losses.into_iter().map(named).collect())
+    }
+
+    /// The places of the target's fields that a load fills from fields of stores that may have lost a
+    /// number. `is_kept` says that its results stay when those stores change. `rebuilt` is left out.
+    fn losses_in_stores(
+        &self,
+        load: LoadId,
+        catalog: &Catalog,
+        is_kept: bool,
+        rebuilt: Option<StoreId>,
+    ) -> Result<Vec<(usize, Loss)>> {
+        let mut losses = self.passed_losses(load, Reach::NearestNotes, |store, place| {
+            if Some(store) == rebuilt {
+                return Ok(None);
             }
-            if let Some(loss) = self.loss_as_read(part, store, place)? {
-                of_inputs.insert((store, place), loss);
-            }
-        }
-        if of_inputs.is_empty() {
-            return Ok(losses);
-        }
-        for place in places {
-            let inputs = definition.passed_into(part.load, &[place]);
-            if let Some(&loss) = inputs.iter().filter_map(|input| of_inputs.get(input)).max() {
-                losses.push((fields[place].name.key(), loss));
-            }
+            catalog.unchecked_loss(store, place)
+        })?;
+        // An enrichment runs again once its field is summed, and so does a load that follows it.
+        let enriched = self.definition.unguarded_in_enrichments();
+        if is_kept && !enriched.is_empty() {
+            losses.extend(
+                self.passed_losses(load, Reach::NearestKept, |store, place| {
+                    let Some(&loss) = enriched.get(&(store, place)) else {
+                        return Ok(None);
+                    };
+                    let name = &self.definition.model.stores[store].fields[place].name.text;
+                    let counts =
+                        Some(store) != rebuilt && catalog.table(store)?.may_show(loss, name);
+                    Ok(counts.then_some(loss))
+                })?,
+            );
         }
         Ok(losses)
     }
 
-    /// How a field of a store, in the version that the part reads, may have lost a number.
-    fn loss_as_read(&self, part: &Part, store: StoreId, place: usize) -> Result<Option<Loss>> {
-        let mut catalog = self.catalog.clone();
-        let mut earlier = part.earlier_input.iter().flat_map(|input| &input.stores);
-        if let Some(&(_, entries)) = earlier.find(|(changed, _)| *changed == store) {
-            catalog = catalog.with_table(store, catalog.table(store)?.at(entries)?);
+    /// The places of the target's fields into which a load passes a field that `loss_of` finds a loss in.
+    fn passed_losses(
+        &self,
+        load: LoadId,
+        reach: Reach,
+        loss_of: impl Fn(StoreId, usize) -> Result<Option<Loss>>,
+    ) -> Result<Vec<(usize, Loss)>> {
+        let definition = self.definition;
+        let places: Vec<usize> = (0..definition.model.stores[self.target].fields.len()).collect();
+        let mut of_inputs = BTreeMap::new();
+        for (store, place) in definition.passed_into(load, &places, reach) {
+            if let Some(loss) = loss_of(store, place)? {
+                of_inputs.insert((store, place), loss);
+            }
         }
-        let table = catalog.table(store)?;
-        let name = &self.definition.model.stores[store].fields[place].name;
-        if let Some((loss, _)) = table.unchecked_loss(&name.text, &name.key()) {
-            return Ok(Some(loss));
+        let mut losses = Vec::new();
+        if of_inputs.is_empty() {
+            return Ok(losses);
         }
-        // An enrichment runs again once its field is summed, and so does a load that follows it.
-        let is_kept = || {
-            let own = part
-                .deliveries
-                .first()
-                .and_then(|own| self.ledger.get(own.id).ok());
-            !own.is_some_and(|own| own.content == Content::Following && own.history.is_none())
-        };
-        let Some(loss) = self.definition.unguarded_in_enrichments(store, place) else {
-            return Ok(None);
-        };
-        let may_show = loss == Loss::ByComparison || table.may_have_null(&name.text);
-        Ok((is_kept() && may_show).then_some(loss))
+        for place in places {
+            let inputs = definition.passed_into(load, &[place], reach);
+            if let Some(&loss) = inputs.iter().filter_map(|input| of_inputs.get(input)).max() {
+                losses.push((place, loss));
+            }
+        }
+        Ok(losses)
     }
+}
+
+/// Whether its rows change with the stores that they come from.
+fn is_following(delivery: &Delivery) -> bool {
+    delivery.content == Content::Following && delivery.history.is_none()
 }
