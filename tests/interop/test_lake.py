@@ -425,6 +425,49 @@ def test_history_and_enrichments(lake):
     assert shown(lake, "past") == Counter([*ended, ("1", "2024-02-01", "", "11.00")])
 
 
+def test_state_follows_the_order_of_the_load(lake):
+    load = 'transformation.run = { source = "orders", target = "copy", start = "state sum: decimal(12,2) = 0  set sum = sum + amount", group.standard.amount = "sum", semantic_key = ["region"]'
+    define(lake, COPY + load + " }")
+    assert "order = " in call(lake, "run", status=1)
+    define(lake, COPY + load + ', order = ["id desc"] }')
+    call(lake, "run")
+    write_deltalake(lake / "orders", orders((4, "north", "c", 1)), mode="append")
+    call(lake, "run")
+    query = "select id, region, customer, sum(amount) over (partition by region order by id desc) from t"
+    assert shown(lake, "copy") == answer(lake / "orders", query)
+
+
+@pytest.mark.parametrize("mode", ["snapshot", "full"])
+def test_a_view_over_a_table_and_a_file(lake, mode):
+    (lake / "names.csv").write_text("customer,team\na,x\nb,y\n")
+    define(lake, f"""
+        source.names = {{ path = "names.csv", fields = {{ customer = "text", team = "text" }} }}
+        view.joined = {{ from = "orders", steps = [{{ join = "names", on = {{ customer = "customer" }} }}] }}
+        store.teams = {{ kind = "standard", key = ["id"], fields = {{ id = "integer", team = "text" }} }}
+        transformation.keep = {{ source = "joined", target = "teams", mode = "{mode}" }}
+    """)
+    call(lake, "run")
+    assert_idle(lake)
+    DeltaTable(lake / "orders").delete("id = 1")
+    call(lake, "run")
+    assert shown(lake, "teams") == Counter([("2", "y"), ("3", "x")])
+    assert_idle(lake)
+
+
+def test_a_table_in_the_place_of_files_is_not_added_to_them(tmp_path):
+    rows = orders((1, "north", "a", 10))
+    pq.write_table(rows, tmp_path / "orders.parquet")
+    write_deltalake(tmp_path / "orders", rows)
+    define(tmp_path, path="orders.parquet")
+    call(tmp_path, "run")
+    define(tmp_path)
+    assert "--rebuild" in call(tmp_path, "run", status=1)
+    call(tmp_path, "run", "--rebuild", "--force")
+    assert_sums(tmp_path)
+    define(tmp_path, path="orders.parquet")
+    assert "--rebuild" in call(tmp_path, "run", status=1)
+
+
 def test_compare_trace_and_infer_read_a_table(lake):
     define(lake, COPY + 'transformation.keep = { source = "orders", target = "copy" }')
     call(lake, "run")

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 from conftest import PROGRAM, ROOT, command, session
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 import rulefold
 from rulefold import _driver
@@ -253,3 +253,23 @@ class TestDataFrames:
         blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
         (shop.parent / "examples.py").write_text("\n".join(blocks))
         assert runpy.run_path("examples.py")["request"].status == "posted"
+
+
+def test_partitions_that_spark_writes_and_a_delta_table(spark, project):
+    (project / "rulefold.toml").write_text(f"""
+        source.parts = {{ path = "../parts", on_change = "replace", fields = {FIELDS} }}
+        source.table = {{ path = "../table", fields = {FIELDS} }}
+        store.of_parts = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
+        store.of_table = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
+        transformation.load_parts = {{ source = "parts", target = "of_parts" }}
+        transformation.load_table = {{ source = "table", target = "of_table" }}
+    """)
+    for amount in [1, 2]:
+        rows = spark.range(6, numPartitions=2).selectExpr("id", "if(id < 2, null, 'a/b') as tag", f"{amount} as amount")
+        rows.write.partitionBy("tag").mode("overwrite").parquet(str(project.parent / "parts"))
+        write_deltalake(project.parent / "table", rows.toArrow(), mode="overwrite")
+        parts, table = sorted(rulefold.spark.run(spark, project), key=lambda request: request.name)
+        assert "tasks" in " ".join(parts.messages) and "it reads a Delta table" in " ".join(table.messages)
+        expected = f"tag,amount\n,{2 * amount}.00\na/b,{4 * amount}.00\n"
+        assert command(project, "show", "of_parts") == command(project, "show", "of_table") == expected
+        assert not rulefold.run(project)
