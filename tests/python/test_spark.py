@@ -171,6 +171,25 @@ class TestDataFrames:
     def frame(self, spark, count=100_000):
         return spark.range(count, numPartitions=5).selectExpr("id % 70000 as ID", "'t' || id % 3 as tag", "cast(id / 100 as decimal(15,2)) as amount", "-id as `seq.no`", "map(1, id) as other")
 
+    def test_partitions_that_spark_writes_and_a_delta_table(self, spark, project):
+        (project / "rulefold.toml").write_text(f"""
+            source.parts = {{ path = "../parts", on_change = "replace", fields = {FIELDS} }}
+            source.table = {{ path = "../table", fields = {FIELDS} }}
+            store.of_parts = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
+            store.of_table = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
+            transformation.load_parts = {{ source = "parts", target = "of_parts" }}
+            transformation.load_table = {{ source = "table", target = "of_table" }}
+        """)
+        for amount in [1, 2]:
+            rows = spark.range(6, numPartitions=2).selectExpr("id", "if(id < 2, null, 'a/b') as tag", f"{amount} as amount")
+            rows.write.partitionBy("tag").mode("overwrite").parquet(str(project.parent / "parts"))
+            write_deltalake(project.parent / "table", rows.toArrow(), mode="overwrite")
+            parts, table = sorted(rulefold.spark.run(spark, project), key=lambda request: request.name)
+            assert "on the executors" in " ".join(parts.messages) and "it reads a Delta table" in " ".join(table.messages)
+            expected = f"tag,amount\n,{2 * amount}.00\na/b,{4 * amount}.00\n"
+            assert command(project, "show", "of_parts") == command(project, "show", "of_table") == expected
+            assert not rulefold.run(project)
+
     def test_the_order_column_says_which_record_is_last(self, spark, project):
         with pytest.raises(rulefold.Error, match="order column"):
             rulefold.spark.run(spark, project, "latest", {"s": self.frame(spark)})
@@ -253,23 +272,3 @@ class TestDataFrames:
         blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
         (shop.parent / "examples.py").write_text("\n".join(blocks))
         assert runpy.run_path("examples.py")["request"].status == "posted"
-
-
-def test_partitions_that_spark_writes_and_a_delta_table(spark, project):
-    (project / "rulefold.toml").write_text(f"""
-        source.parts = {{ path = "../parts", on_change = "replace", fields = {FIELDS} }}
-        source.table = {{ path = "../table", fields = {FIELDS} }}
-        store.of_parts = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
-        store.of_table = {{ kind = "cube", fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
-        transformation.load_parts = {{ source = "parts", target = "of_parts" }}
-        transformation.load_table = {{ source = "table", target = "of_table" }}
-    """)
-    for amount in [1, 2]:
-        rows = spark.range(6, numPartitions=2).selectExpr("id", "if(id < 2, null, 'a/b') as tag", f"{amount} as amount")
-        rows.write.partitionBy("tag").mode("overwrite").parquet(str(project.parent / "parts"))
-        write_deltalake(project.parent / "table", rows.toArrow(), mode="overwrite")
-        parts, table = sorted(rulefold.spark.run(spark, project), key=lambda request: request.name)
-        assert "tasks" in " ".join(parts.messages) and "it reads a Delta table" in " ".join(table.messages)
-        expected = f"tag,amount\n,{2 * amount}.00\na/b,{4 * amount}.00\n"
-        assert command(project, "show", "of_parts") == command(project, "show", "of_table") == expected
-        assert not rulefold.run(project)

@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
-use delta_kernel::scan::state::DvInfo;
+use delta_kernel::scan::state::{DvInfo, Stats};
 use serde::Deserialize;
 
-use super::{DataFile, DeltaTable};
+use super::{DataFile, DeltaTable, rows_left};
 use crate::error::Result;
 use crate::table::DeltaPosition;
 
@@ -65,6 +65,8 @@ struct FileAction {
     /// Old writers leave this and the size out where they remove a file.
     partition_values: Option<HashMap<String, Option<String>>>,
     size: Option<u64>,
+    /// JSON within the JSON.
+    stats: Option<String>,
     data_change: Option<bool>,
     deletion_vector: Option<DeletionVectorDescriptor>,
 }
@@ -139,6 +141,15 @@ impl Feed {
         self.table_of(files)
     }
 
+    /// At least so many rows have gone, or else come. The log alone tells that.
+    pub fn least_rows(&self) -> u64 {
+        let counted = |files: &[DataFile]| {
+            let known = files.iter().filter_map(|file| file.rows);
+            known.fold(0, u64::saturating_add)
+        };
+        counted(&self.gone).max(counted(&self.came))
+    }
+
     pub fn only_appends(&self) -> bool {
         self.gone.is_empty()
     }
@@ -170,10 +181,12 @@ impl Feed {
         for file in change_files.into_iter().map(FileAction::into_file) {
             self.gone.push(DataFile {
                 kinds: Some(GOING),
+                rows: None,
                 ..file.clone()
             });
             self.came.push(DataFile {
                 kinds: Some(COMING),
+                rows: None,
                 ..file
             });
         }
@@ -212,14 +225,16 @@ impl FileAction {
 
     fn into_file(self) -> DataFile {
         let values = self.partition_values.into_iter().flatten();
+        let stats: Option<Stats> = self.stats.and_then(|text| serde_json::from_str(&text).ok());
+        let deleted = self.deletion_vector.map(DvInfo::from).unwrap_or_default();
         DataFile {
             path: self.path,
             size: self.size.unwrap_or(0),
             partition: (values.filter_map(|(name, value)| Some((name, value?)))).collect(),
-            deleted: self.deletion_vector.map(DvInfo::from).unwrap_or_default(),
+            rows: rows_left(stats, &deleted),
+            deleted,
             among: None,
             kinds: None,
-            rows: None,
         }
     }
 }
@@ -229,6 +244,7 @@ impl DataFile {
     fn without_rows_of(&self, other: &DataFile) -> Option<DataFile> {
         other.deleted.has_vector().then(|| DataFile {
             among: Some(other.deleted.clone()),
+            rows: None,
             ..self.clone()
         })
     }

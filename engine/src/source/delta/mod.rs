@@ -20,7 +20,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use delta_kernel::SnapshotRef;
-use delta_kernel::scan::state::{DvInfo, ScanFile};
+use delta_kernel::scan::state::{DvInfo, ScanFile, Stats};
 use rayon::prelude::*;
 use rulefold_rules::model::Source;
 
@@ -213,10 +213,7 @@ impl fmt::Debug for DeltaTable {
 
 impl DataFile {
     fn of(file: ScanFile) -> DataFile {
-        let rows = match (file.stats, file.dv_info.cardinality()) {
-            (Some(stats), Ok(deleted)) => stats.num_records.checked_sub(deleted.unwrap_or(0)),
-            _ => None,
-        };
+        let rows = rows_left(file.stats, &file.dv_info);
         DataFile {
             path: file.path,
             size: file.size.max(0) as u64,
@@ -227,6 +224,12 @@ impl DataFile {
             rows,
         }
     }
+}
+
+/// How many rows of a file its deletion vector leaves, if the log tells.
+fn rows_left(stats: Option<Stats>, deleted: &DvInfo) -> Option<u64> {
+    let deleted = deleted.cardinality().ok()?.unwrap_or(0);
+    stats?.num_records.checked_sub(deleted)
 }
 
 impl SourceFile {

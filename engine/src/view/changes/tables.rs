@@ -28,6 +28,7 @@ impl Follower<'_> {
         let Some(FedChanges { feed, growth }) = self.tables.get(&source) else {
             return Ok(Difference::none(stage.width()));
         };
+        self.new.limit.check_size(feed.least_rows() as usize, 0)?;
         let rows_of = |table: Arc<DeltaTable>| {
             let catalog = &self.new.catalog.with_delta_table(source, table);
             Version {
