@@ -118,7 +118,10 @@ def test_an_object_that_is_moved_is_not_added_twice(lake):
     # A move gives an object a new time.
     time.sleep(1.1)
     lake.objects.move(lake.path("in/a.csv"), lake.path("in/archive/a.csv"))
-    print(lake.call("run").stderr)
+    assert "`--moved`" in lake.fail("run")
+    lake.run("run", "--moved")
+    assert "nothing new" in lake.run("run")
+    lake.run("run", "--rebuild")
     assert lake.rows("show", "totals") == [["cash", "1"]]
 
 
@@ -129,7 +132,10 @@ def test_files_that_move_from_a_disk_to_a_bucket_are_not_added_twice(lake):
     time.sleep(1.1)
     sums(lake)
     lake.put("in/a.csv", cash(1))
-    print(lake.call("run").stderr)
+    assert "`--moved`" in lake.fail("run")
+    lake.run("run", "--moved")
+    assert "nothing new" in lake.run("run")
+    lake.run("run", "--rebuild")
     assert lake.rows("show", "totals") == [["cash", "1"]]
 
 

@@ -67,7 +67,7 @@ def test_an_idle_run_makes_few_calls_however_long_the_history(loaded):
     assert len(loaded.names("warehouse")) > 1000
     loaded.run("run")
     calls = calls_of(loaded, "run")
-    assert len(calls) <= 15, calls
+    assert len(calls) == 10, "\n".join(calls)
     assert loaded.rows("show", "totals") == total_of(range(1, 105))
     assert loaded.delta_table("items").to_pyarrow_table().num_rows == 104
 

@@ -32,6 +32,8 @@ pub struct Run {
     pub retry: bool,
     /// Lets a rebuild keep the contributions that it cannot make again, as they are.
     pub keep_missing: bool,
+    /// Takes a new file with the bytes of one that its source no longer lists as that file, moved.
+    pub moved: bool,
     /// Which parameters a delivery is loaded with again, if they have changed since it was taken.
     pub parameters: Option<Parameters>,
     /// Treats warnings as errors. A project with one is not run, and a request with one is not posted.
@@ -83,6 +85,7 @@ pub(crate) fn run(
     let choices = Choices {
         force: options.force,
         keeps_missing: options.keep_missing,
+        has_moved_files: options.moved,
         parameters: options.parameters,
     };
     let last_run = LastRun::read(&writer.tables)?;

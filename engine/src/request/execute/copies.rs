@@ -108,7 +108,14 @@ impl Running<'_> {
             if let Some(other) = taker.load.as_ref().filter(|&name| *name != own_name) {
                 problem += &format!(", which the transformation `{other}` has loaded");
             }
-            return Err(self.refusal_of_copy(&problem));
+            let refusal = self.refusal_of_copy(&problem);
+            if new_ids.contains(&taker.id) || taker.load.as_ref() != Some(&own_name) {
+                return Err(refusal);
+            }
+            // A move may give a file a new time, so only the user can tell it from another day's.
+            return Err(Error::failed(format!(
+                "{refusal}. If the file has only been moved, `--moved` notes its new name"
+            )));
         }
         Ok(())
     }

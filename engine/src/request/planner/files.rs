@@ -69,6 +69,9 @@ impl Planner<'_> {
         if files.is_rebuild && !self.target_accumulates() {
             recogniser = recogniser.ignoring_times();
         }
+        if self.options.choices.has_moved_files {
+            recogniser = recogniser.after_a_move();
+        }
         let mut arrivals = Arrivals::default();
         let mut seen_again = BTreeMap::new();
         for (file, standing) in recogniser.standings(found)? {

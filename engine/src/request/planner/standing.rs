@@ -140,6 +140,8 @@ pub(super) struct Recogniser<'a> {
     latest: HashMap<&'a str, (DeliveryId, &'a TakenFile)>,
     /// Whether known bytes under a new name count as renamed whatever their time is.
     ignores_times: bool,
+    /// Whether a file counts as gone once the source does not list it, even if it is still there.
+    ignores_unlisted: bool,
 }
 
 impl<'a> Recogniser<'a> {
@@ -159,6 +161,7 @@ impl<'a> Recogniser<'a> {
             listing,
             latest,
             ignores_times: false,
+            ignores_unlisted: false,
         }
     }
 
@@ -167,6 +170,14 @@ impl<'a> Recogniser<'a> {
         Recogniser {
             ignores_times: true,
             ..self
+        }
+    }
+
+    /// The caller has said that files were moved, in a way that may not have kept their times.
+    pub fn after_a_move(self) -> Recogniser<'a> {
+        Recogniser {
+            ignores_unlisted: true,
+            ..self.ignoring_times()
         }
     }
 
@@ -236,10 +247,9 @@ impl<'a> Recogniser<'a> {
         // The files that are not listed any more, under what a renamed file must share with them.
         let mut gone: HashMap<i64, ByFingerprint> = HashMap::new();
         for (name, &(id, taken)) in &self.latest {
-            if let (false, Some(mark)) = (
-                present.contains(name),
-                self.mark(taken.size, taken.modified),
-            ) {
+            if !present.contains(name)
+                && let Some(mark) = self.mark(taken.size, taken.modified)
+            {
                 let alike = gone.entry(mark).or_default().entry(&taken.fingerprint);
                 alike.or_default().insert(id, taken);
             }
@@ -257,7 +267,7 @@ impl<'a> Recogniser<'a> {
             };
             for (&id, &taken) in candidates.iter() {
                 let has_same_time = self.ignores_times || has_same_time(file, taken);
-                if has_same_time && self.listing.file_at(&taken.name)?.is_none() {
+                if has_same_time && self.is_gone(taken)? {
                     candidates.remove(&id);
                     *standing = Standing::Taken(id, Some(seen_again(file, taken)));
                     break;
@@ -265,6 +275,11 @@ impl<'a> Recogniser<'a> {
             }
         }
         Ok(())
+    }
+
+    /// For a file that the source does not list.
+    fn is_gone(&self, taken: &TakenFile) -> Result<bool> {
+        Ok(self.ignores_unlisted || self.listing.file_at(&taken.name)?.is_none())
     }
 
     /// What two files must share before their bytes are worth comparing.

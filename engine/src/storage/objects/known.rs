@@ -5,7 +5,7 @@
 //! a file only if a listing of its own shows the same version, so a restored backup or a removed
 //! folder is never hidden.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::SystemTime;
 
 use object_store::path::Path as Key;
@@ -35,8 +35,11 @@ pub(super) struct Listing {
 #[derive(Default)]
 pub(super) struct Known {
     listings: HashMap<Key, Listing>,
-    /// Whether a folder that has no listing is empty.
-    is_complete: bool,
+    /// The folders that have been listed with all that lies below them. There, a folder that has no
+    /// listing is empty.
+    trees: HashSet<Key>,
+    /// The folders that have too many objects below them for that.
+    large_trees: HashSet<Key>,
     /// What this writer has put, or with `None` removed. It is kept apart from the listings, since
     /// one of those may have been under way at the same time.
     changes: BTreeMap<String, Option<Listed>>,
@@ -104,20 +107,31 @@ impl Known {
         zstd::bulk::compress(&json, 1).unwrap_or_default()
     }
 
-    /// These are all the objects that the warehouse has.
-    pub fn note_all(&mut self, objects: Vec<ObjectMeta>) {
-        self.is_complete = true;
+    /// These are all the objects below a folder.
+    pub fn note_tree(&mut self, top: Key, objects: Vec<ObjectMeta>) {
         for meta in objects {
+            if meta.location == top {
+                continue;
+            }
             let (mut folder, name) = split(&meta.location);
             let listing = self.listings.entry(folder.clone()).or_default();
             listing.objects.insert(name, meta.into());
-            while folder.filename().is_some() {
+            while folder != top && folder.filename().is_some() {
                 let (above, name) = split(&folder);
                 let listing = self.listings.entry(above.clone()).or_default();
                 listing.folders.insert(name);
                 folder = above;
             }
         }
+        self.trees.insert(top);
+    }
+
+    pub fn note_large_tree(&mut self, top: Key) {
+        self.large_trees.insert(top);
+    }
+
+    pub fn is_large_tree(&self, top: &Key) -> bool {
+        self.large_trees.contains(top)
     }
 
     pub fn note_listing(&mut self, folder: Key, listing: Listing) {
@@ -156,7 +170,7 @@ impl Known {
     pub fn forget_listings(&mut self) {
         self.listings.clear();
         self.changes.clear();
-        self.is_complete = false;
+        self.trees.clear();
     }
 
     /// After a write of which it is not known whether it has been made.
@@ -164,11 +178,12 @@ impl Known {
         self.drop_text(key);
         self.changes.remove(key.as_ref());
         self.listings.clear();
-        self.is_complete = false;
+        self.trees.clear();
     }
 
     pub fn has_listed(&self, folder: &Key) -> bool {
-        self.is_complete || self.listings.contains_key(folder)
+        let mut upwards = std::iter::successors(Some(folder.clone()), Key::parent);
+        self.listings.contains_key(folder) || upwards.any(|above| self.trees.contains(&above))
     }
 
     /// The names in a folder that has been listed.

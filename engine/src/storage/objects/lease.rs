@@ -86,11 +86,25 @@ struct State {
     /// Of the object as this writer has last put it.
     version: Version,
     entry: Option<String>,
-    /// When that put was sent, by both clocks: the first stands still while a machine is suspended,
-    /// and the second may be set back.
-    renewed: (Instant, SystemTime),
+    /// When that put was sent, or earlier.
+    renewed: Moment,
     is_lost: bool,
     has_tried_conditions: bool,
+}
+
+/// A moment by both clocks, since the first stands still while a machine is suspended, and the second
+/// may be set back.
+#[derive(Clone, Copy)]
+struct Moment(Instant, SystemTime);
+
+impl Moment {
+    fn now() -> Moment {
+        Moment(Instant::now(), SystemTime::now())
+    }
+
+    fn elapsed(self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+    }
 }
 
 /// A thread that renews a lease until this is dropped.
@@ -165,6 +179,11 @@ impl Holder {
     fn term(&self) -> Duration {
         Duration::from_secs(self.term_seconds.min(LONGEST_TERM_SECONDS))
     }
+
+    /// How long to wait for a call. One that hangs must leave time for another within the term.
+    fn patience(&self) -> Duration {
+        (self.term() / 4).max(Duration::from_secs(2))
+    }
 }
 
 fn term_seconds() -> Result<u64> {
@@ -200,53 +219,52 @@ impl Lease {
         let mut watch = Watch::default();
         let mut failures = 0;
         let mut handover = Bytes::new();
-        loop {
+        let mut sent = Moment::now();
+        let (version, entry) = loop {
             runtime.cancellation.check()?;
-            let found = bucket.wait(object.read()).map_err(&failure)?;
             let mut condition = Condition::Absent;
             let mut entry = None;
-            if let Some(found) = found {
-                // It is our own if the reply to our last put was lost.
-                if !found.is_held_by(&holder) {
-                    if watch.must_wait(&found, runtime) {
-                        thread::sleep(POLL_INTERVAL);
-                        continue;
-                    }
+            match bucket.wait(object.read()).map_err(&failure)? {
+                // Our last put has been made, and only its reply was lost.
+                Some(found) if found.is_held_by(&holder) => {
+                    break (found.version, found.record.entry);
+                }
+                Some(found) if watch.must_wait(&found, runtime) => {
+                    failures = 0;
+                    thread::sleep(POLL_INTERVAL);
+                    continue;
+                }
+                Some(found) => {
+                    condition = Condition::Unchanged(found.version);
+                    entry = found.record.entry;
                     handover = found.handover;
                 }
-                condition = Condition::Unchanged(found.version);
-                entry = found.record.entry;
+                None => {}
             }
-            let sent = (Instant::now(), SystemTime::now());
+            if failures == 0 {
+                sent = Moment::now();
+            }
             let record = new_record(Some(&holder), entry.clone());
-            match bucket.wait(object.put(&record, &[], condition)) {
-                Ok(version) => {
-                    let state = Mutex::new(State {
-                        version,
-                        entry,
-                        renewed: sent,
-                        is_lost: false,
-                        has_tried_conditions: false,
-                    });
-                    let lease = Lease {
-                        object,
-                        holder,
-                        state,
-                    };
-                    return Ok((lease, handover));
-                }
-                // Another writer has been quicker, and there may be any number of them.
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && watch.has_waited => {
-                    thread::sleep(POLL_INTERVAL);
-                }
-                Err(error) => {
-                    failures += 1;
-                    if failures == 2 * ATTEMPTS {
-                        return Err(failure(error));
-                    }
-                }
+            let put = object.put(&record, &[], condition);
+            match bucket.wait(within(holder.patience(), put)) {
+                Ok(version) => break (version, entry),
+                Err(error) if failures == 2 * ATTEMPTS => return Err(failure(error)),
+                Err(_) => failures += 1,
             }
-        }
+        };
+        let state = Mutex::new(State {
+            version,
+            entry,
+            renewed: sent,
+            is_lost: false,
+            has_tried_conditions: false,
+        });
+        let lease = Lease {
+            object,
+            holder,
+            state,
+        };
+        Ok((lease, handover))
     }
 
     /// The log entry that this writer or an earlier one may have sent, and that is not settled.
@@ -278,9 +296,7 @@ impl Lease {
     /// Fails unless this writer may still write. It asks the server only when in doubt.
     pub fn check(&self) -> io::Result<()> {
         let mut state = locked(&self.state);
-        let (instant, time) = state.renewed;
-        let age = instant.elapsed().max(time.elapsed().unwrap_or_default());
-        if state.is_lost || age > self.holder.term() / 2 {
+        if state.is_lost || state.renewed.elapsed() > self.holder.term() / 2 {
             self.renew_locked(&mut state)?;
         }
         if !state.has_tried_conditions {
@@ -305,9 +321,7 @@ impl Lease {
 
     fn renew_locked(&self, state: &mut State) -> io::Result<()> {
         let record = new_record(Some(&self.holder), state.entry.clone());
-        // A call that hangs must leave time for another within the term.
-        let patience = (self.holder.term() / 4).max(Duration::from_secs(2));
-        self.replace(state, &record, &[], patience)
+        self.replace(state, &record, &[], self.holder.patience())
     }
 
     fn replace(
@@ -318,7 +332,7 @@ impl Lease {
         patience: Duration,
     ) -> io::Result<()> {
         let bucket = &self.object.bucket;
-        let sent = (Instant::now(), SystemTime::now());
+        let sent = Moment::now();
         let mut last_error = lost();
         for _ in 0..ATTEMPTS {
             if state.is_lost {
@@ -360,7 +374,8 @@ impl Lease {
         let is_refused = async |condition: Condition| {
             let mut attempt = 1;
             loop {
-                match self.object.put(&record, &[], condition.clone()).await {
+                let put = self.object.put(&record, &[], condition.clone());
+                match within(self.holder.patience(), put).await {
                     Ok(_) => return Ok(false),
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(true),
                     Err(error) if attempt == ATTEMPTS => return Err(error),

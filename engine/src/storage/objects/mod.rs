@@ -36,9 +36,6 @@ use crate::runtime::{Runtime, locked};
 
 const LEASE: &str = "_lease";
 
-/// S3 lists so many objects in one call.
-const OBJECTS_IN_PAGE: usize = 1000;
-
 /// A file younger than this may be one that a running writer or its executors have just uploaded.
 const YOUNG: Duration = Duration::from_secs(60 * 60);
 
@@ -126,12 +123,8 @@ impl ObjectStorage {
     /// Settles whatever the last writer has left open, before anything of the warehouse is read.
     fn take_over(&self, lease: &Lease) -> io::Result<()> {
         self.fence(lease)?;
-        // One call tells all of a small warehouse. A large one is listed folder by folder.
-        let listing = self.bucket.list_below(&self.root.key, OBJECTS_IN_PAGE);
-        let objects = self.bucket.wait(listing)?;
-        if objects.len() < OBJECTS_IN_PAGE {
-            self.with_known(|known| known.note_all(objects));
-        }
+        // One call tells all of a small warehouse.
+        self.list_tree(&self.root.key, 1)?;
         self.finish_moving()
     }
 }

@@ -12,6 +12,13 @@ use super::{ObjectStorage, moving};
 use crate::runtime::locked;
 use crate::storage::bucket::{CALLS_AT_ONCE, Content};
 
+/// S3 lists so many objects in one call.
+const OBJECTS_IN_PAGE: usize = 1000;
+
+/// A table has three folders that every run looks into. With more pages than that, it takes fewer
+/// calls to list them one by one, and to leave out its change files.
+const PAGES_OF_TABLE: usize = 3;
+
 impl ObjectStorage {
     pub(super) fn content(&self, key: &Key) -> io::Result<Content> {
         let mut contents = self.contents(std::slice::from_ref(key))?;
@@ -125,11 +132,37 @@ impl ObjectStorage {
         let Some(is_listed) = self.with_known(|known| known.has_listed(folder)) else {
             return Ok(false);
         };
-        if !is_listed {
+        if is_listed {
+            return Ok(true);
+        }
+        let table: Key = folder
+            .parts()
+            .take(self.root.key.parts().count() + 1)
+            .collect();
+        if *folder == self.root.key || !self.list_tree(&table, PAGES_OF_TABLE)? {
             let listing = self.fetch_listing(folder)?;
             self.with_known(|known| known.note_listing(folder.clone(), listing));
         }
         Ok(true)
+    }
+
+    /// Makes all that lies below a folder known, unless that is more than so many pages. Gives
+    /// whether it has.
+    pub(super) fn list_tree(&self, top: &Key, pages: usize) -> io::Result<bool> {
+        if self.with_known(|known| known.is_large_tree(top)) == Some(true) {
+            return Ok(false);
+        }
+        let most = pages * OBJECTS_IN_PAGE;
+        let objects = self.bucket.wait(self.bucket.list_below(top, most))?;
+        let is_whole = objects.len() < most;
+        self.with_known(|known| {
+            if is_whole {
+                known.note_tree(top.clone(), objects);
+            } else {
+                known.note_large_tree(top.clone());
+            }
+        });
+        Ok(is_whole)
     }
 
     fn fetch_listing(&self, folder: &Key) -> io::Result<Listing> {
