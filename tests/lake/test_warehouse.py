@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import os
+import shutil
 import subprocess
 from decimal import Decimal
 
@@ -225,3 +226,12 @@ def test_mistakes_in_the_settings_are_named(lake):
     lake.warehouse = "s3://no-such-bucket/warehouse"
     for command in [["run"], ["show", "totals"]]:
         assert "bucket does not exist" in lake.fail(*command)
+
+
+def test_a_warehouse_in_a_folder_with_the_name_of_the_address_is_not_passed_over(lake):
+    lake.project(LAYERS)
+    folder = lake.folder / lake.warehouse
+    folder.mkdir(parents=True)
+    (folder / "_format").write_text("1\n")
+    assert "copy its files to the bucket" in lake.fail("run")
+    shutil.rmtree(lake.folder / "s3:")

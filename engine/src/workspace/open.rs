@@ -133,6 +133,16 @@ fn locate_warehouse(project: &Path, warehouse: &Path) -> Result<(PathBuf, Arc<dy
         return Ok((project.join(warehouse), Arc::new(LocalStorage)));
     };
     let path = address.to_path();
+    // Starting anew in the bucket would silently leave out all that this folder holds.
+    let mistaken = project.join(warehouse);
+    if mistaken.join("_format").exists() {
+        return Err(Error::wrong_call(format!(
+            "an earlier release has taken {} for a folder, and made the warehouse in {}; \
+             copy its files to the bucket, and remove that folder",
+            path.display(),
+            mistaken.display()
+        )));
+    }
     let storage = ObjectStorage::new(address)
         .map_err(|why| Error::wrong_call(format!("cannot use {}: {why}", path.display())))?;
     Ok((path, Arc::new(storage)))

@@ -142,7 +142,8 @@ const PROJECT: &[Key] = &[
     optional(
         "warehouse",
         Text,
-        "The folder of the stores, in which ${NAME} is a variable of the environment. \
+        "The folder of the stores, or an address such as s3://bucket/warehouse. \
+         ${NAME} is a variable of the environment. \
          The default is `warehouse`.",
     ),
     optional(
@@ -294,7 +295,7 @@ const SOURCE: &[Key] = &[
     optional(
         "path",
         Text,
-        "A file or a glob, relative to the project's folder. \
+        "A file or a glob, relative to the project's folder or at an address such as s3://bucket/*.csv. \
          $NAME is a parameter, and ${NAME} a variable of the environment.",
     ),
     required("fields", Map(&TextOr(FIELD)), "The fields to read."),
