@@ -138,9 +138,12 @@ pub(crate) fn discard(workspace: &Workspace, name: &str) -> Result<u64> {
     let key = name.to_lowercase();
     let history = &table.state.history;
     let stack = Stack::of_load(&table, &key, &workspace.runtime)?;
-    let (Some(state), false) = (history.loads.get(&key), stack.is_empty()) else {
+    let Some(state) = history.loads.get(&key) else {
         return Ok(0);
     };
+    if stack.is_empty() {
+        return Ok(0);
+    }
     let mut deliveries = history.deliveries.clone();
     Origins::of(&stack)?.settle(&mut deliveries);
     let without_stack = LoadState {

@@ -236,11 +236,14 @@ impl History {
         }
         let keeps_values = |record: &Row| record.contains(&Cell::UNSET);
         let are_dear = records.len() > MOST_APPLIED_SINGLY && records.iter().any(keeps_values);
-        let (Some(to), true) = (self.validity.to, are_dear) else {
-            for record in records {
-                self.apply(record);
+        let to = match self.validity.to {
+            Some(to) if are_dear => to,
+            _ => {
+                for record in records {
+                    self.apply(record);
+                }
+                return;
             }
-            return;
         };
         // A further cell stays unset in a piece for as long as all its records keep values. The piece
         // then keeps the rows under it apart, even if those records together write every field.

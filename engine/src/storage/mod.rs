@@ -85,6 +85,9 @@ pub trait Storage: Send + Sync {
         Ok(paths.iter().map(|path| self.read(path)).collect())
     }
 
+    /// A hint that a file of rows, which has this size, is about to be read.
+    fn read_ahead(&self, _path: &Path, _size: u64) {}
+
     fn size(&self, path: &Path) -> io::Result<u64> {
         local::size(path)
     }

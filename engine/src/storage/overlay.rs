@@ -120,6 +120,12 @@ impl Storage for Overlay {
         self.below.sizes(paths)
     }
 
+    fn read_ahead(&self, path: &Path, size: u64) {
+        if self.touched(path).is_none() {
+            self.below.read_ahead(path, size);
+        }
+    }
+
     fn has_folder(&self, folder: &Path) -> io::Result<bool> {
         self.below.has_folder(folder)
     }

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use rulefold_rules::data::Batch;
@@ -10,6 +11,9 @@ use rulefold_rules::data::Batch;
 use super::{DataFile, Extra, Table, parquet};
 use crate::error::{Error, Result};
 use crate::rows::{BatchStream, Schema};
+
+/// How many files a scan asks its storage for before it needs them.
+const FILES_AHEAD: usize = 4;
 
 /// Which versions of a table need a file.
 enum Need {
@@ -110,7 +114,19 @@ impl Table {
     ) -> BatchStream<'a> {
         let files = &self.state.files;
         let wanted: HashSet<usize> = fields.chain(schema.order()).collect();
+        let is_asked_for: Vec<AtomicBool> = files.iter().map(|_| AtomicBool::default()).collect();
         let load = move |piece: usize| {
+            is_asked_for[piece].store(true, Relaxed);
+            // A scan that picks single files would never read the next ones.
+            if piece > 0 && is_asked_for[piece - 1].load(Relaxed) {
+                let next = files.iter().zip(&is_asked_for).skip(piece + 1);
+                for (file, is_asked_for) in next.take(FILES_AHEAD) {
+                    if !is_asked_for.swap(true, Relaxed) {
+                        let path = self.folder.join(&file.path);
+                        self.storage.read_ahead(&path, file.size);
+                    }
+                }
+            }
             let is_wanted = |field: usize| wanted.contains(&field);
             let mut rows = Batch::new(schema.fields.len());
             self.read(&files[piece], schema, &is_wanted, Extra::None, &mut rows)?;

@@ -137,8 +137,8 @@ impl<'a> Requester<'a> {
         self.request(name, task, waiting)?;
         let definition = &self.writer.workspace.definition;
         for job in &definition.dependencies.order {
-            if let (true, Job::Enrichment(enrichment)) =
-                (waiting.remove(job), definition.model.jobs[*job])
+            if waiting.remove(job)
+                && let Job::Enrichment(enrichment) = definition.model.jobs[*job]
             {
                 self.request(
                     &definition.model.enrichments[enrichment].name.text,

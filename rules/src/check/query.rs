@@ -41,7 +41,9 @@ impl Query {
     ) -> Query {
         let mut checker = Checker::new(env, rows, problems);
         let mut columns = checker.selected_fields(selection);
-        if let (true, Some(rows)) = (selection.checks_required, rows) {
+        if selection.checks_required
+            && let Some(rows) = rows
+        {
             checker.program.prepare = checker.require_source_fields(rows);
         }
         if let Some(filter) = selection.filter {

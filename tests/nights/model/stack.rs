@@ -64,7 +64,9 @@ impl Scene<'_> {
         for place in history.counting(id) {
             let delivery = &history.deliveries[place];
             earlier_stacked.extend(delivery.inherited.iter().chain(&delivery.stacked));
-            if let (true, Some(file)) = (is_new(delivery), delivery.file()) {
+            if is_new(delivery)
+                && let Some(file) = delivery.file()
+            {
                 let is_rejected = |record: &&Record| {
                     record.is_bad && !(holds_back && has_kin(&earlier_stacked, record))
                 };

@@ -66,7 +66,10 @@ impl<'a> Running<'a> {
                 chosen = Some(found.rows);
                 keys = Some(found.keys);
             }
-        } else if let (Some(link), false) = (&run.link, run.takes_all || run.has_pending) {
+        } else if let Some(link) = &run.link
+            && !run.takes_all
+            && !run.has_pending
+        {
             keys = self.keys_of_results(link)?;
         }
         let catalog = self.catalog.with_context(&run.taken_with)?;
@@ -80,7 +83,9 @@ impl<'a> Running<'a> {
             }
             _ => read(&catalog)?,
         };
-        if let (Some(why), true) = (enricher.skipped(), run.takes_all) {
+        if run.takes_all
+            && let Some(why) = enricher.skipped()
+        {
             let name = &self.catalog.model().enrichments[run.enrichment].name;
             self.record.messages.push(Message::warning(format!(
                 "`{name}` is skipped, because {why}"

@@ -24,7 +24,10 @@ impl Running<'_> {
 
     /// The inputs of the plan's load. It must still have all the deliveries that it has read.
     pub(super) fn inputs_of_load(&self) -> Result<Option<Inputs>> {
-        let (Some(remembered), true) = (&self.plan.remembered, self.has_read_as_planned) else {
+        if !self.has_read_as_planned {
+            return Ok(None);
+        }
+        let Some(remembered) = &self.plan.remembered else {
             return Ok(None);
         };
         let mut inputs = remembered.inputs.clone();

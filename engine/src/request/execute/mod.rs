@@ -190,7 +190,7 @@ impl Running<'_> {
         self.check_effect(&effect)?;
         let warnings = self.controls.check(&effect, self.plan.discards_stored)?;
         self.record.messages.extend(warnings);
-        if let (true, Some(enricher)) = (only_enriches, asked_for) {
+        if only_enriches && let Some(enricher) = asked_for {
             self.count_enriched(enricher);
         }
         self.catalog.runtime().cancellation.check()?;

@@ -54,7 +54,10 @@ impl Running<'_> {
     /// Gives the part's deliveries the state that it has left, in place of any that they had.
     pub(super) fn keep_state(&mut self, part: &Part, touched: TouchedState) -> Result<()> {
         let last = self.clear_state(part);
-        let (true, Some(id)) = (part.continues_state, last) else {
+        if !part.continues_state {
+            return Ok(());
+        }
+        let Some(id) = last else {
             return Ok(());
         };
         let mut loaded = self.loaded_state.take();

@@ -41,9 +41,10 @@ impl Running<'_> {
             for place in 0..self.plan.parts.len() {
                 self.run_part(place)?;
             }
-            let (true, Some(deliveries)) =
-                (std::mem::take(&mut self.units.has_missed_any), &deliveries)
-            else {
+            if !std::mem::take(&mut self.units.has_missed_any) {
+                return Ok(());
+            }
+            let Some(deliveries) = &deliveries else {
                 return Ok(());
             };
             self.record.clone_from(&record);
@@ -80,9 +81,10 @@ impl Running<'_> {
             .any(|earlier| earlier.load == part.load && has_units(earlier));
         for rejected in output.rejections.iter() {
             let rejected = rejected?;
-            let (false, Some(key), Some(record)) =
-                (rejected.is_waiting, rejected.key, rejected.stacked)
-            else {
+            if rejected.is_waiting {
+                continue;
+            }
+            let (Some(key), Some(record)) = (rejected.key, rejected.stacked) else {
                 continue;
             };
             let is_read_again = part.delivery_of(rejected.file).may_wait.is_some();

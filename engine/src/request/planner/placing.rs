@@ -176,7 +176,7 @@ impl Planner<'_> {
         let is_unsure = on_change.is_none() && (!had_no_rows || would_be_last);
         let name = file.name.clone();
         // A fold has nothing of a file without records, so it stays shut where the place behind it will do.
-        if let (true, Some(fold)) = (had_no_rows, earlier.fold) {
+        if had_no_rows && let Some(fold) = earlier.fold {
             let ends_fold = self
                 .ledger
                 .members(fold)
@@ -277,7 +277,10 @@ impl Planner<'_> {
                 .file()
                 .map(|file| plain_name(&file.name).to_string())
         };
-        let (true, Some(load)) = (latest.is_withdrawn, &latest.load) else {
+        if !latest.is_withdrawn {
+            return Ok(latest);
+        }
+        let Some(load) = &latest.load else {
             return Ok(latest);
         };
         let versions = self

@@ -101,10 +101,9 @@ pub(crate) fn erase_state(
         if eraser.has_misfits || eraser.fates.values().any(|&fate| fate != Fate::Forgotten) {
             incomplete.push(name.clone());
         }
-        if let (false, Content::Delete(deletion)) = (
-            eraser.forgotten.is_empty(),
-            &mut deliveries[last_deletion].content,
-        ) {
+        if !eraser.forgotten.is_empty()
+            && let Content::Delete(deletion) = &mut deliveries[last_deletion].content
+        {
             deletion
                 .forgotten
                 .insert(name, eraser.forgotten.write(transaction)?);

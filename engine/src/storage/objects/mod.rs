@@ -9,9 +9,10 @@
 //! | A folder is renamed | Its objects are copied and removed (`moving`) |
 //! | The system holds the writer's lock | The writer renews a `lease` |
 //!
-//! Each call costs a round trip, so the holder of the lease keeps what is `known`, and `reading`
-//! makes several calls at once.
+//! Each call costs a round trip, so the holder of the lease keeps what is `known`, `reading`
+//! makes several calls at once, and a scan fetches its files `ahead`.
 
+mod ahead;
 mod known;
 mod lease;
 mod moving;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 use object_store::path::Path as Key;
 
+use self::ahead::ReadAhead;
 use self::known::{Known, split};
 use self::lease::{Lease, LeaseObject, Renewer};
 use self::uploads::Uploads;
@@ -44,6 +46,7 @@ pub(crate) struct ObjectStorage {
     /// The warehouse's folder.
     root: Address,
     uploads: Uploads,
+    ahead: ReadAhead,
     /// Present while this process holds the lease.
     held: Arc<Mutex<Option<Held>>>,
     /// The folder that was half moved when a reader last listed the warehouse.
@@ -68,6 +71,7 @@ impl ObjectStorage {
         let bucket = Bucket::of(&root)?;
         Ok(ObjectStorage {
             uploads: Uploads::new(bucket.clone()),
+            ahead: ReadAhead::default(),
             bucket,
             root,
             held: Arc::default(),
@@ -166,6 +170,12 @@ impl Storage for ObjectStorage {
     fn read_all(&self, paths: &[PathBuf]) -> io::Result<Vec<io::Result<Vec<u8>>>> {
         let contents = self.contents(&self.keys(paths)?)?.into_iter();
         Ok(contents.map(|content| Ok(content?.bytes.into())).collect())
+    }
+
+    fn read_ahead(&self, path: &Path, size: u64) {
+        if let Ok(key) = self.key(path) {
+            self.ahead.start(&self.bucket, key, size);
+        }
     }
 
     fn size(&self, path: &Path) -> io::Result<u64> {

@@ -36,6 +36,9 @@ impl ObjectStorage {
             if let Some(kept) = kept {
                 return kept;
             }
+            if let Some(content) = self.ahead.take(key).await {
+                return Ok(content);
+            }
             let (content, _) = self.bucket.get(key).await?;
             if !holds_rows(key) {
                 self.with_known(|known| known.note_content(key, &content));
