@@ -98,6 +98,8 @@ pub struct Form {
     pub has_average: bool,
     /// Whether it is a statement, with an opening and a closing balance.
     pub has_balances: bool,
+    /// Whether such a statement leaves out its closing balance.
+    pub lacks_closing_balance: bool,
     pub decimal: char,
     pub thousands: Option<char>,
     pub sign: Sign,
@@ -195,7 +197,7 @@ impl Form {
                 && rng.u8(..3) == 0,
             page_length: pick(rng, &[None, None, Some(3), Some(30)]).filter(|_| is_report),
             subtotal: subtotal.filter(|_| is_report),
-            total: total.filter(|_| container != JsonLines),
+            total,
             decimal,
             thousands,
             sign: pick(
@@ -216,6 +218,7 @@ impl Form {
             has_cover: container == Workbook && rng.bool(),
             has_sheet_per_centre: container == Workbook && rng.bool(),
             merges_centres: container == Workbook && rng.bool(),
+            lacks_closing_balance: is_list && total.or(subtotal).is_none() && rng.bool(),
         }
     }
 

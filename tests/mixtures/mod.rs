@@ -7,6 +7,7 @@
 //! `RULEFOLD_MIXTURES` sets the number of cases, and `RULEFOLD_SEED` plays one again.
 
 mod form;
+mod formats;
 mod ordinary;
 mod writers;
 

@@ -57,7 +57,10 @@ impl Form {
                 }
                 (Line::Blank, _) => texts.push(String::new()),
                 (Line::Header, Container::JsonLines) => {}
-                (Line::Record(posting), Container::JsonLines) => texts.push(self.object(posting)),
+                (
+                    Line::Record(Posting { cents, .. }) | Line::Total { cents, .. },
+                    Container::JsonLines,
+                ) => texts.push(self.object(&line, *cents)),
                 (Line::Header, Container::SapList) => {
                     texts.extend([rule.clone(), self.joined(&line), format!("|{rule}|")])
                 }
@@ -118,7 +121,7 @@ impl Form {
                 cents: cents / postings.len() as i64,
             });
         }
-        if self.has_balances {
+        if self.has_balances && !self.lacks_closing_balance {
             lines.push(Line::Captioned {
                 text: "Closing balance",
                 cents: OPENING_CENTS + cents,
@@ -216,12 +219,10 @@ impl Form {
         cells.join(&self.delimiter.to_string())
     }
 
-    fn object(&self, posting: &Posting) -> String {
-        let mut values = self
-            .cells(&Line::Record(posting))
-            .map(serde_json::Value::from);
+    fn object(&self, line: &Line, cents: i64) -> String {
+        let mut values = self.cells(line).map(serde_json::Value::from);
         if self.stores_numbers {
-            values[AMOUNT] = (posting.cents as f64 / 100.0).into();
+            values[AMOUNT] = (cents as f64 / 100.0).into();
         }
         let members = self.names.into_iter().map(String::from).zip(values);
         serde_json::Value::Object(members.collect()).to_string()

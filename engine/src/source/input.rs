@@ -43,7 +43,13 @@ impl OpenFile {
             Format::Csv | Format::Fixed | Format::Jsonl | Format::Workbook => {
                 OpenFile::Text(Layout::all(file, number, format, cells, wanted)?)
             }
-            Format::Parquet => OpenFile::Parquet(ParquetFile::open(file, number, wanted)?),
+            Format::Parquet => {
+                let parquet = ParquetFile::open(file, number, wanted)?;
+                match parquet.settle_totals(cells, wanted)? {
+                    Some(copy) => OpenFile::Text(vec![copy]),
+                    None => OpenFile::Parquet(parquet),
+                }
+            }
         })
     }
 

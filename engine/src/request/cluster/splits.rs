@@ -11,8 +11,8 @@ use rulefold_rules::model::{Delimited, Format, Source, Totals};
 use super::protocol::{GatherReport, InputSplit};
 use crate::error::Result;
 use crate::request::transform::Output;
-use crate::source::SourceFile;
 use crate::source::text::{Position, Stretch, needs_copy};
+use crate::source::{SourceFile, Supplier};
 use crate::table::Table;
 
 /// A task reads at least one block, and about this many at most.
@@ -64,7 +64,10 @@ impl Splitter {
 /// totals are checked against the records above them.
 fn can_cut(file: &SourceFile, format: Format, settings: &Delimited) -> Result<bool> {
     if format == Format::Parquet {
-        return Ok(true);
+        // It may be read from a copy as text, to drop some of its rows.
+        let drops_rows =
+            settings.totals == Some(Totals::Skip) || !settings.skip_matching.is_empty();
+        return Ok(!drops_rows || matches!(file.supplier, Supplier::Frame { .. }));
     }
     Ok(settings.totals != Some(Totals::Skip) && !needs_copy(file, format, settings)?)
 }

@@ -2,10 +2,12 @@
 //! piece for one thread.
 //!
 //! This file opens a file and decodes its batches. `package` presents a batch as records, and
-//! `values` turns Arrow's values into cells. `quirks` has what some writers do differently.
+//! `values` turns Arrow's values into cells. `quirks` has what some writers do differently, and
+//! `totals` hands a file that may have rows of totals to the reader of text.
 
 mod package;
 mod quirks;
+mod totals;
 mod values;
 
 use std::fmt::Display;
@@ -18,7 +20,7 @@ use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
+    ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type as StoredType;
@@ -37,6 +39,7 @@ use crate::rows::Visit;
 const BATCH_ROWS: usize = 1 << 13;
 
 /// A Parquet file whose footer has been read.
+#[derive(Clone)]
 pub(crate) struct ParquetFile {
     pub file: SourceFile,
     /// Its place among the files that are read together.
@@ -189,7 +192,7 @@ impl ParquetFile {
     ) -> Result<()> {
         let name = &self.file.name;
         let decoded = self.columns_to_decode(fields);
-        let mut reader = self.batch_reader(groups.numbers, &decoded)?;
+        let mut reader = self.batch_reader(groups.numbers, &decoded, None)?;
         let mut next_batch =
             || contained(name, || reader.next().transpose().map_err(unreadable(name)));
         let mut rows_before = groups.rows_before;
@@ -228,15 +231,19 @@ impl ParquetFile {
         &self,
         groups: Range<usize>,
         decoded: &[usize],
+        rows: Option<RowSelection>,
     ) -> Result<ParquetRecordBatchReader> {
         let opened = open(&self.file.path)?;
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(opened, self.metadata.clone());
         let mask = ProjectionMask::roots(builder.parquet_schema(), decoded.iter().copied());
-        let builder = builder
+        let mut builder = builder
             .with_row_groups(groups.collect())
             .with_projection(mask)
             .with_batch_size(BATCH_ROWS);
+        if let Some(rows) = rows {
+            builder = builder.with_row_selection(rows);
+        }
         let name = &self.file.name;
         contained(name, || builder.build().map_err(unreadable(name)))
     }

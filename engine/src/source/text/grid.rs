@@ -22,8 +22,18 @@ pub struct Grid {
     /// If all records are equally wide, which bytes they start with. Noting those while the records
     /// are found is cheaper than any later look at each.
     pub(super) first_bytes: Option<[bool; 256]>,
+    /// If the scan has found all records equally wide, where their cells may be blank.
+    pub(super) blank_cells: Option<BlankCells>,
     /// They are in the order of their lines.
     faults: Vec<FaultOnLine>,
+}
+
+/// Where a block may have a cell of nothing but spaces.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct BlankCells {
+    pub anywhere: bool,
+    /// At the end of a line.
+    pub last: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +81,7 @@ pub(super) struct Scanned {
     /// How many CRs and LFs the text has, inside quotes or not.
     pub line_end_bytes: usize,
     pub has_quotes: bool,
+    pub blank_cells: BlankCells,
 }
 
 /// Filling a grid.
@@ -81,6 +92,7 @@ impl Grid {
         self.records.clear();
         self.faults.clear();
         self.first_bytes = None;
+        self.blank_cells = None;
         self.lines = 0;
         self.has_quotes = false;
     }
@@ -114,7 +126,9 @@ impl Grid {
         self.faults.clear();
         self.starts[0] = 0;
         self.has_quotes = scanned.has_quotes;
+        self.blank_cells = Some(scanned.blank_cells);
         if !self.find_even_records(text, scanned) {
+            self.blank_cells = None;
             self.first_bytes = None;
             self.find_uneven_records(text, scanned);
         }

@@ -2,7 +2,7 @@
 //!
 //! A row is its cells without their quotes and outer blanks.
 
-use rulefold_rules::value::{Heap, WrittenNumber};
+use rulefold_rules::value::{Heap, Type, WrittenNumber};
 
 use super::layout::PlacedField;
 use super::totals::{Strength, mark_of_row};
@@ -14,6 +14,11 @@ const LONGEST_UNIT: usize = 3;
 /// The units that are no codes of capitals, such as `EUR`, and no signs. SAP's `S` and `H` are among them.
 const SMALL_UNITS: [&str; 14] = [
     "g", "h", "kg", "km", "kwh", "l", "m", "pc", "pcs", "s", "st", "std", "stk", "t",
+];
+
+/// What journals call the two sides of an account.
+const SIDES: [&str; 10] = [
+    "s", "h", "d", "c", "dr", "cr", "debit", "credit", "soll", "haben",
 ];
 
 #[derive(Clone, Copy)]
@@ -33,6 +38,20 @@ pub(super) fn is_unit(cell: &str) -> bool {
     let is_of_word = |it: char| it.is_ascii_digit() || it.is_ascii_lowercase();
     let is_code = cell.chars().count() <= LONGEST_UNIT && !is_letter && !cell.contains(is_of_word);
     is_code || SMALL_UNITS.iter().any(|it| it.eq_ignore_ascii_case(cell))
+}
+
+pub(super) fn is_side(cell: &str) -> bool {
+    SIDES.iter().any(|side| side.eq_ignore_ascii_case(cell))
+}
+
+/// Whether a label is such as "All accounts".
+pub(super) fn names_all(cell: &[u8]) -> bool {
+    is_all(cell.split(|&byte| byte == b' ').next().unwrap_or_default())
+}
+
+/// Whether a cell is the word that pandas and many queries put in place of a total's label.
+pub(crate) fn is_all(cell: &[u8]) -> bool {
+    cell.eq_ignore_ascii_case(b"all") || cell.eq_ignore_ascii_case(b"alle")
 }
 
 impl Judge<'_> {
@@ -127,6 +146,19 @@ impl Judge<'_> {
         WrittenNumber::split(without_formula(cell), spelling.decimal, spelling.thousands).is_some()
     }
 
+    /// Whether a cell is a number with places, in a column that nothing reads. That is a figure too.
+    pub fn is_unread_figure(self, column: usize, cell: &str) -> bool {
+        cell.contains(self.cells.decimal())
+            && self.type_at(column).is_none()
+            && self.is_number(cell)
+    }
+
+    /// The type of the field that reads a column.
+    pub fn type_at(self, column: usize) -> Option<Type> {
+        let field = self.layout.fields.iter().find(|it| it.column == column);
+        field.map(|field| field.ty)
+    }
+
     pub fn has_amount(self, row: &[&str]) -> bool {
         let mut amounts = self.layout.amounts.iter();
         amounts.any(|amount| self.is_number(cell_at(row, amount.column)))
@@ -154,6 +186,43 @@ impl Judge<'_> {
         columns.any(|it| {
             !layout.landmarks.labels.contains(&it) && !is_amount(it) && is_code(cell_at(row, it))
         })
+    }
+
+    /// Whether the row is plainly the balancing line of a journal: it names the other side than the
+    /// row above, or an account that can be neither the sum of its column nor a count of the records.
+    pub fn balances_journal(self, row: &[&str], above: &[&str]) -> bool {
+        let layout = self.layout;
+        let most_records = (layout.data.end - layout.data.start) / layout.width.max(1) as u64;
+        (0..row.len()).any(|column| {
+            let (cell, above) = (row[column], cell_at(above, column));
+            let is_account = match (cell.parse::<u64>(), above.parse::<u64>()) {
+                (Ok(code), Ok(earlier)) => most_records < code && code < earlier,
+                _ => false,
+            };
+            (is_side(cell) && is_side(above) && cell != above)
+                || (is_account && self.holds_codes(column))
+        })
+    }
+
+    /// A word or a code of the row that the row above lacks, and that no total needs.
+    pub fn own_label<'r>(self, row: &[&'r str], above: &[&str]) -> Option<&'r str> {
+        let is_own = |&column: &usize| {
+            let cell = row[column];
+            let is_word = cell.starts_with(char::is_alphabetic)
+                && !is_unit(cell)
+                && !names_all(cell.as_bytes())
+                && !self.cells.is_null(cell)
+                && !self.is_number(cell);
+            let is_code = cell.parse::<u64>().is_ok() && self.holds_codes(column);
+            (is_word || is_code) && cell != cell_at(above, column)
+        };
+        (0..row.len()).find(is_own).map(|column| row[column])
+    }
+
+    /// Whether the source reads a column, but adds nothing up in it.
+    fn holds_codes(self, column: usize) -> bool {
+        let is_amount = self.layout.amounts.iter().any(|it| it.column == column);
+        !is_amount && self.type_at(column).is_some_and(|ty| !ty.is_time())
     }
 
     /// Whether the row keeps only the first label of the one above it, and at most its units, as the

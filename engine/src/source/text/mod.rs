@@ -36,6 +36,7 @@
 //! | Where a block has such labels                            | `totals/sighting.rs`         |
 //! | When a row holds a sum                                   | `totals/comparison.rs`       |
 //! | Totals without marks, balances and averages              | `totals/unmarked`            |
+//! | Where a large file has such rows                         | `totals/unmarked/watch.rs`   |
 //! | Rows with too few or too many cells                      | `widths.rs`                  |
 //! | Trimming, texts for NULL, `="007"`, the point in `1.250` | `spelling.rs`                |
 //! | Signs, `CR`, `%` and groups of digits                    | `WrittenNumber`, in `rules`  |
@@ -72,9 +73,11 @@ pub(crate) use super::columns::Wanted;
 pub(crate) use content::needs_copy;
 pub(crate) use encoding::{BYTE_ORDER_MARK, NotUtf8, encoding, utf8_copy};
 pub use grid::Grid;
+pub(super) use judge::is_all;
 pub(super) use layout::Layout;
 pub(crate) use layout::{
-    DELIMITERS, HEADER_LINES, declared_separator, json_keys, split_as_far_as_possible, used_width,
+    DELIMITERS, HEADER_LINES, MOST_UNREAD_COLUMNS, declared_separator, json_keys,
+    split_as_far_as_possible, used_width,
 };
 pub(crate) use position::{Crossing, Position, Stretch};
 pub(super) use quick::{largest_quick_number, longest_quick_text};
@@ -85,6 +88,7 @@ pub(crate) use sieve::{is_ruled, wording};
 pub(super) use spelling::spelled;
 pub(crate) use spelling::{Cells, Manner, without_formula};
 pub(super) use stream::TextStream;
+pub(super) use totals::excerpt_hints_at_totals;
 pub(crate) use totals::{
     HasTotals, WrongTotal, has_balance_caption, has_caption, is_clear_total_mark, is_total_mark,
 };

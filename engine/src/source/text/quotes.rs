@@ -8,7 +8,7 @@
 
 use memchr::{memchr, memchr3_iter};
 
-use super::grid::{Grid, Scanned};
+use super::grid::{BlankCells, Grid, Scanned};
 use super::line_ends::{count_lines, is_line_end, next_line};
 
 /// Why some bytes cannot be split.
@@ -57,6 +57,10 @@ pub(crate) fn split_unquoted(text: &[u8], delimiter: u8, grid: &mut Grid) {
         starts: grid.starts.len(),
         line_end_bytes,
         has_quotes: false,
+        blank_cells: BlankCells {
+            anywhere: true,
+            last: true,
+        },
     };
     grid.find_records(text, scanned);
 }

@@ -34,7 +34,7 @@
 //! which the compiler vectorises those over masks. They are written once, in [`scan_with`], and
 //! compiled into one function for each set of instructions.
 
-use super::grid::{Grid, Scanned};
+use super::grid::{BlankCells, Grid, Scanned};
 
 /// The bytes in a chunk, one for each bit of a mask.
 const CHUNK: usize = 64;
@@ -82,12 +82,15 @@ struct Masks {
     delimiter: u64,
     quote: u64,
     line_end: u64,
+    space: u64,
 }
 
 /// The masks of a run of chunks. Each list starts with that of the chunk before the run.
 struct RunMasks {
     /// The delimiters and line ends, inside quotes or not.
     ends: [u64; CHUNKS_PER_RUN + 1],
+    delimiters: [u64; CHUNKS_PER_RUN + 1],
+    spaces: [u64; CHUNKS_PER_RUN + 1],
     quotes: [u64; CHUNKS_PER_RUN + 1],
     /// The bytes inside quotes. This holds each opening quote, but no closing one.
     inside: [u64; CHUNKS_PER_RUN + 1],
@@ -98,6 +101,8 @@ impl RunMasks {
     fn before_text() -> RunMasks {
         let mut masks = RunMasks {
             ends: [0; CHUNKS_PER_RUN + 1],
+            delimiters: [0; CHUNKS_PER_RUN + 1],
+            spaces: [0; CHUNKS_PER_RUN + 1],
             quotes: [0; CHUNKS_PER_RUN + 1],
             inside: [0; CHUNKS_PER_RUN + 1],
         };
@@ -138,10 +143,35 @@ impl RunMasks {
         irregular
     }
 
+    /// Notes whether a cell in the first so many chunks is empty or ends with a space.
+    #[inline(always)]
+    fn note_blank_cells(&self, chunks: usize, blank_cells: &mut BlankCells) {
+        let mut before_delimiter = 0;
+        let mut before_line_end = 0;
+        for before in 0..chunks.min(CHUNKS_PER_RUN) {
+            let chunk = before + 1;
+            let after_space_or = |own: u64, earlier: u64| {
+                (own | self.spaces[chunk]) << 1 | (earlier | self.spaces[before]) >> 63
+            };
+            let opening = |chunk: usize| self.quotes[chunk] & self.inside[chunk];
+            let closing = self.quotes[chunk] & !self.inside[chunk];
+            let quoted = closing & after_space_or(opening(chunk), opening(before));
+            let delimiters = self.delimiters[chunk];
+            let line_ends = self.ends[chunk] & !delimiters;
+            before_delimiter |= delimiters & after_space_or(self.ends[chunk], self.ends[before]);
+            before_delimiter |= quoted;
+            before_line_end |= line_ends & after_space_or(delimiters, self.delimiters[before]);
+        }
+        blank_cells.anywhere |= before_delimiter != 0;
+        blank_cells.last |= before_line_end != 0;
+    }
+
     /// Begins the run that follows one of so many chunks.
     #[inline(always)]
     fn move_on(&mut self, chunks: usize) {
         self.ends[0] = self.ends[chunks];
+        self.delimiters[0] = self.delimiters[chunks];
+        self.spaces[0] = self.spaces[chunks];
         self.quotes[0] = self.quotes[chunks];
         self.inside[0] = self.inside[chunks];
     }
@@ -164,19 +194,22 @@ fn scan_with(
     let mut irregular = 0;
     let mut any_quotes = 0;
     let mut line_end_bytes = 0;
+    let mut blank_cells = BlankCells::default();
     // The first cell starts at 0, and each other one byte after a separator.
     let mut count = 1;
     let mut base = 1;
     for run in chunks.chunks(CHUNKS_PER_RUN).chain([&last[..]]) {
-        let own_masks = masks.ends[1..].iter_mut().zip(&mut masks.quotes[1..]);
-        for ((ends, quotes), chunk) in own_masks.zip(run) {
+        for (before, chunk) in (0..CHUNKS_PER_RUN).zip(run) {
             let kinds = classify(chunk);
-            *ends = kinds.delimiter | kinds.line_end;
-            *quotes = kinds.quote;
+            masks.ends[before + 1] = kinds.delimiter | kinds.line_end;
+            masks.delimiters[before + 1] = kinds.delimiter;
+            masks.spaces[before + 1] = kinds.space;
+            masks.quotes[before + 1] = kinds.quote;
             line_end_bytes += kinds.line_end.count_ones() as usize;
         }
         any_quotes |= masks.find_inside(run.len());
         irregular |= masks.irregularities(run.len());
+        masks.note_blank_cells(run.len(), &mut blank_cells);
 
         let needed = count + CHUNKS_PER_RUN * ROOM;
         if grid.starts.len() < needed {
@@ -203,6 +236,7 @@ fn scan_with(
         starts: count,
         line_end_bytes,
         has_quotes: any_quotes != 0,
+        blank_cells,
     };
     grid.find_records(text, scanned);
     true
@@ -220,6 +254,7 @@ fn scan_portable(text: &[u8], delimiter: u8, grid: &mut Grid) -> bool {
             delimiter: mask(delimiter),
             quote: mask(b'"'),
             line_end: mask(b'\n') | mask(b'\r'),
+            space: mask(b' '),
         }
     };
     scan_with(text, grid, write_offsets, classify)
@@ -313,6 +348,7 @@ mod x86 {
                 delimiter: mask_of_either(delimiter, delimiter),
                 quote: mask_of_either(b'"', b'"'),
                 line_end: mask_of_either(b'\n', b'\r'),
+                space: mask_of_either(b' ', b' '),
             }
         };
         scan_with(text, grid, write_offsets, classify)
@@ -344,6 +380,7 @@ mod x86 {
                 delimiter: mask(delimiter),
                 quote: mask(b'"'),
                 line_end: mask(b'\n') | mask(b'\r'),
+                space: mask(b' '),
             }
         };
         scan_with(text, grid, write_offsets, classify)

@@ -119,6 +119,14 @@ impl<'a> TextStream<'a> {
         }
     }
 
+    /// Fails as reading a layout would for its totals.
+    pub fn check_totals(layout: &Layout, cells: &Cells) -> Result<()> {
+        let stream = TextStream::new([layout].into_iter(), cells, None, &Stretch::ALL);
+        let mut read = stream.reader();
+        let mut blocks = stream.blocks_of(layout);
+        blocks.try_for_each(|block| read(block, &SignsMet::default(), &mut |_| Ok(())))
+    }
+
     /// The numbers of a file's blocks, in all its sheets.
     pub fn blocks_of(&self, layout: &Layout) -> Range<usize> {
         let blocks_before_file = |number: usize| {
@@ -193,19 +201,17 @@ impl<'a> TextStream<'a> {
             None => {
                 let ends_oddly = !matches!(layout.landmarks.ending, Ending::Record);
                 let may_have_marked = (bytes.start == 0 && ends_oddly) || has_mark(&rows);
-                if bytes.start == 0 || may_have_marked {
-                    refuse_totals(layout, self.cells, self.unmarked(layout)?, may_have_marked)?;
-                }
+                refuse_totals(layout, self.cells, self.unmarked(&rows)?, may_have_marked)?;
             }
         }
         let dropped_totals = (count - rows.grid.records.len()) as u64;
         visit(&rows.into_package(signs, dropped_totals))
     }
 
-    /// What a layout's file has of totals without marks, in all its sheets.
-    fn unmarked(&self, layout: &Layout) -> Result<&'a Unmarked> {
-        let blocks = &self.blocks[self.blocks_of(layout)];
-        unmarked(blocks[0].layout, self.cells, || {
+    /// What the file of these rows has of totals without marks, in all its sheets.
+    fn unmarked(&self, rows: &Rows) -> Result<&'a Unmarked> {
+        let blocks = &self.blocks[self.blocks_of(rows.layout)];
+        unmarked(blocks[0].layout, rows, || {
             let mut sheets: Vec<&Layout> = blocks.iter().map(|block| block.layout).collect();
             sheets.dedup_by(|one, other| std::ptr::eq(*one, *other));
             sheets
@@ -217,7 +223,7 @@ impl<'a> TextStream<'a> {
     fn totals_among(&self, rows: &mut Rows, number: usize) -> Result<Option<Vec<usize>>> {
         let Extent { layout, bytes } = &self.blocks[number];
         let has_bare_subtotals = has_bare_subtotals(layout, self.cells);
-        let unmarked = self.unmarked(layout)?;
+        let unmarked = self.unmarked(rows)?;
         if let Some(failure) = &unmarked.failure {
             return Err(failure.clone());
         }

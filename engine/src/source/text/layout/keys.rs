@@ -109,7 +109,7 @@ impl<'a> WantedKeys<'a> {
         }))
     }
 
-    fn unread_keys(&self) -> Vec<&str> {
+    pub fn unread_keys(&self) -> Vec<&str> {
         let read = self.wanted.iter().filter_map(|it| key_of(it, &self.keys));
         let read: HashSet<String> = read.collect();
         let unread = self.keys.iter().filter(|(plain, _)| !read.contains(*plain));
@@ -122,13 +122,15 @@ impl<'a> WantedKeys<'a> {
         self.wanted.iter().map(is_present).collect()
     }
 
-    /// A column that has not been seen is still looked for, under its first name.
-    pub fn fields(&self, decimal: char) -> JsonFields {
+    /// A column that has not been seen is still looked for, under its first name. The cells of the
+    /// `others` follow those of the wanted columns.
+    pub fn fields(&self, others: &[&str], decimal: char) -> JsonFields {
         let key = |column: &Wanted| {
             key_of(column, &self.keys).unwrap_or_else(|| plain_name(&column.names[0]))
         };
+        let others = others.iter().map(|other| plain_name(other));
         JsonFields {
-            by_key: places_by_name(self.wanted.iter().map(key)),
+            by_key: places_by_name(self.wanted.iter().map(key).chain(others)),
             decimal,
         }
     }

@@ -32,6 +32,8 @@ pub(in crate::source::text) struct Landmarks {
     /// The columns in which the first record has something other than an amount.
     pub labels: Vec<usize>,
     pub ending: Ending,
+    /// A label of its own in a last row that lacks others, which may make it a record.
+    pub label_of_last: Option<String>,
 }
 
 /// What a file's last row with an amount looks like.
@@ -62,7 +64,7 @@ impl Layout {
         self.note_top(top);
         self.note_first_records(cells)?;
         self.check_titles(top, cells)?;
-        self.landmarks.ending = ending(Judge {
+        (self.landmarks.ending, self.landmarks.label_of_last) = ending(Judge {
             layout: self,
             cells,
         })?;
@@ -71,7 +73,7 @@ impl Layout {
         if let Ending::Marked(Some(mark)) = &self.landmarks.ending
             && cells.settings().totals.is_none()
         {
-            self.warning = Some(format!(
+            self.warning.get_or_insert(format!(
                 "{}: the last row has {}, as a total does; `totals` says whether such rows are records",
                 self.name,
                 quoted(mark)
@@ -181,12 +183,13 @@ impl Layout {
     }
 }
 
-fn ending(judge: Judge) -> Result<Ending> {
+/// Also gives the [`Landmarks::label_of_last`].
+fn ending(judge: Judge) -> Result<(Ending, Option<String>)> {
     let layout = judge.layout;
     let settings = judge.cells.settings();
     // Lines that are too long are reported when they are read.
     let Ok(start) = start_of_last_lines(layout, settings.skip_footer + MOST_NOTES) else {
-        return Ok(Ending::Record);
+        return Ok((Ending::Record, None));
     };
     let bytes = layout
         .content
@@ -206,32 +209,35 @@ fn ending(judge: Judge) -> Result<Ending> {
         else {
             continue;
         };
-        if let Some(last) = last {
+        if let Some(last) = last.take() {
             let cells: Vec<&str> = last.iter().map(String::as_str).collect();
-            if judge.keeps_only_group_of(&cells, &row) {
-                return Ok(Ending::Unlabelled(last));
+            let may_be_total =
+                judge.lacks_first_label(&cells) || judge.keeps_only_group_of(&cells, &row);
+            if !may_be_total || judge.balances_journal(&cells, &row) {
+                return Ok((Ending::Record, None));
             }
-            break;
+            let label = judge.own_label(&cells, &row).map(String::from);
+            return Ok((Ending::Unlabelled(last), label));
         }
         if let Some(mark) = mark_of_row(layout, &row) {
             let stands_out =
                 mark.strength == Strength::Clear && !judge.is_labelled_besides(&row, mark.column);
-            return Ok(Ending::Marked(stands_out.then(|| row[mark.column].into())));
+            let clear_mark = stands_out.then(|| row[mark.column].into());
+            return Ok((Ending::Marked(clear_mark), None));
         }
         if !judge.has_amount(&row) {
             continue;
         }
-        if judge.has_code_of_other_side(&row) {
+        if judge.has_code_of_other_side(&row) || !judge.has_gap(&row) {
             break;
         }
-        let cells = row.iter().map(|&cell| cell.into()).collect();
-        if judge.lacks_first_label(&row) {
-            return Ok(Ending::Unlabelled(cells));
-        }
-        if !judge.has_gap(&row) {
-            break;
-        }
-        last = Some(cells);
+        last = Some(row.iter().map(|&cell| cell.into()).collect());
     }
-    Ok(Ending::Record)
+    // Only ruled lines and titles have been found above it.
+    let first_label = layout.landmarks.labels.first();
+    let lacks_first_label = |last: &Vec<String>| {
+        first_label.is_some_and(|&column| last.get(column).is_none_or(String::is_empty))
+    };
+    let unlabelled = last.filter(lacks_first_label);
+    Ok((unlabelled.map_or(Ending::Record, Ending::Unlabelled), None))
 }

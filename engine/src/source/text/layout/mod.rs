@@ -23,6 +23,7 @@ pub(crate) use excerpt::split_as_far_as_possible;
 pub(crate) use header::{HEADER_LINES, used_width};
 pub(crate) use keys::json_keys;
 pub(super) use landmarks::Ending;
+pub(crate) use opening::MOST_UNREAD_COLUMNS;
 
 use std::ops::Range;
 
@@ -30,6 +31,7 @@ use rulefold_rules::limits;
 use rulefold_rules::machine::LINES_PER_SHEET;
 use rulefold_rules::model::{Delimited, Format};
 use rulefold_rules::value::Type;
+use tempfile::TempPath;
 
 use self::landmarks::Landmarks;
 use self::opening::Opening;
@@ -126,6 +128,27 @@ impl Layout {
         Ok(vec![opening.layout(file.name.clone(), content)?])
     }
 
+    /// The layout of a spooled copy of a Parquet file's rows, which has `width` columns. `columns`
+    /// has the places of the wanted ones.
+    pub fn of_parquet_copy(
+        file: &SourceFile,
+        number: usize,
+        cells: &Cells,
+        wanted: &[Wanted],
+        copy: TempPath,
+        columns: Vec<Option<usize>>,
+        width: usize,
+    ) -> Result<Layout> {
+        let opening = Opening {
+            file,
+            number,
+            format: Format::Parquet,
+            cells,
+            wanted,
+        };
+        opening.layout_of_rows(Content::of_copy(copy)?, columns, width)
+    }
+
     pub(super) fn first_record(&self) -> Position {
         Position {
             byte: self.data.start,
@@ -174,7 +197,7 @@ impl Layout {
 
     /// What messages call a line of this file. A line of a copy is a row of the original.
     pub(super) fn line_noun(&self) -> &'static str {
-        if self.file.is_query() || self.format == Format::Workbook {
+        if self.file.is_query() || matches!(self.format, Format::Workbook | Format::Parquet) {
             "row"
         } else {
             "line"

@@ -1,6 +1,6 @@
 //! Works out a [`Layout`] from the two ends of a file or a sheet.
 
-use rulefold_rules::model::Format;
+use rulefold_rules::model::{Format, Totals};
 use rulefold_rules::value::Type;
 
 use super::head::Head;
@@ -20,8 +20,8 @@ use crate::source::text::spooled::{Destination, SpooledColumns};
 use crate::source::text::totals::Searches;
 use crate::source::text::{Cells, Position};
 
-/// So many of a sheet's columns that nothing reads are kept, since they may label its totals.
-const MOST_UNREAD_COLUMNS: usize = 16;
+/// So many columns that nothing reads are kept, since they may label a total.
+pub(crate) const MOST_UNREAD_COLUMNS: usize = 16;
 
 /// Titles are looked for in so many bytes above the header.
 const TITLE_BYTES: usize = 1 << 14;
@@ -42,12 +42,11 @@ struct Start {
 }
 
 impl Opening<'_> {
-    /// `name` is what messages call the file or the sheet.
-    pub fn layout(&self, name: String, content: Content) -> Result<Layout> {
+    /// Until a header says otherwise, the whole file is records with just the wanted columns.
+    fn bare_layout(&self, name: String, content: Content) -> Layout {
         let settings = self.cells.settings();
-        // Until a header says otherwise, the whole file is records with just the wanted columns.
         let count = self.wanted.len();
-        let mut layout = Layout {
+        Layout {
             file: self.file.clone(),
             present: vec![true; count],
             warning: None,
@@ -66,7 +65,30 @@ impl Opening<'_> {
             first_line: 1,
             landmarks: Landmarks::default(),
             searches: Searches::default(),
-        };
+        }
+    }
+
+    /// For a copy that has only rows, of `width` columns. `columns` has the places of the wanted ones.
+    pub fn layout_of_rows(
+        &self,
+        content: Content,
+        columns: Vec<Option<usize>>,
+        width: usize,
+    ) -> Result<Layout> {
+        let mut layout = self.bare_layout(self.file.name.clone(), content);
+        layout.present = columns.iter().map(Option::is_some).collect();
+        layout.columns = columns;
+        self.use_spooled_columns(&mut layout, width);
+        self.place_fields(&mut layout);
+        layout.find_landmarks(&Top::default(), self.cells)?;
+        Ok(layout)
+    }
+
+    /// `name` is what messages call the file or the sheet.
+    pub fn layout(&self, name: String, content: Content) -> Result<Layout> {
+        let settings = self.cells.settings();
+        let count = self.wanted.len();
+        let mut layout = self.bare_layout(name, content);
         match self.format {
             Format::Csv => {}
             Format::Fixed => {
@@ -86,9 +108,7 @@ impl Opening<'_> {
         layout.first_line = start.first_record.line;
         layout.data.end = footer::start_of_last_lines(&layout, settings.skip_footer)?;
         self.place_fields(&mut layout);
-        if self.format != Format::Jsonl {
-            layout.find_landmarks(&start.top, self.cells)?;
-        }
+        layout.find_landmarks(&start.top, self.cells)?;
         footer::check_holds_no_record(Judge {
             layout: &layout,
             cells: self.cells,
@@ -191,7 +211,15 @@ impl Opening<'_> {
         let keys = WantedKeys::find(&layout.content.path, self.wanted)?;
         layout.warning = keys.check(&layout.name, self.cells.source())?;
         layout.present = keys.present();
-        layout.style = Style::Lines(Lines::Json(keys.fields(self.cells.decimal())));
+        let mut unread = keys.unread_keys();
+        let looks_for_totals = self.cells.settings().totals != Some(Totals::Keep);
+        unread.truncate(if looks_for_totals {
+            MOST_UNREAD_COLUMNS
+        } else {
+            0
+        });
+        layout.width += unread.len();
+        layout.style = Style::Lines(Lines::Json(keys.fields(&unread, self.cells.decimal())));
         Ok(())
     }
 
@@ -201,9 +229,6 @@ impl Opening<'_> {
                 let ty = self.type_of(wanted);
                 layout.fields.push(PlacedField { column, field, ty });
             }
-        }
-        if self.format == Format::Jsonl {
-            return;
         }
         // A source without numbers may leave it to its rules to make them of its texts.
         let has_numbers = layout.fields.iter().any(|field| field.ty.is_number());

@@ -24,8 +24,8 @@ pub(super) fn sift(rows: &mut Rows) -> Result<()> {
     // This comes first, since a line that is dropped would take along what it has swallowed.
     stray_quotes::check(rows)?;
     patterns::drop_matching(rows);
-    // Programs write JSON and the copies of queries, and put nothing between the records.
-    if rows.layout.format == Format::Jsonl {
+    // Programs write JSON, Parquet and the copies of queries, and put nothing between the records.
+    if matches!(rows.layout.format, Format::Jsonl | Format::Parquet) {
         return Ok(());
     }
 

@@ -29,7 +29,7 @@ pub(super) fn drop_matching(rows: &mut Rows) {
     rows.grid.drop_records(&dropped);
 }
 
-/// A sheet's row is matched as its cells from the first that is filled, with tabs between them.
+/// A row of a sheet or of Parquet is matched as its cells from the first that is filled, with tabs between them.
 pub(in crate::source::text) fn is_skipped(
     line: &[u8],
     format: Format,
@@ -39,7 +39,7 @@ pub(in crate::source::text) fn is_skipped(
     let matches = |text: &str| patterns.iter().any(|pattern| pattern.is_match(text));
     if patterns.is_empty() {
         false
-    } else if format == Format::Workbook {
+    } else if matches!(format, Format::Workbook | Format::Parquet) {
         matches(spooled_cells(line).join("\t").trim_start_matches('\t'))
     } else {
         matches(String::from_utf8_lossy(line).trim_end_matches(['\r', '\n']))

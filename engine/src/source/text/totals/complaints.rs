@@ -28,9 +28,10 @@ pub(super) fn wrong_total(place: &str, complaint: &str) -> Error {
     Error::failed(message).with_detail(WrongTotal)
 }
 
-pub(super) fn doubtful_total(place: &str, finding: &str) -> Error {
+/// For rows that `totals = "skip"` cannot safely drop, because of this `doubt`.
+pub(super) fn doubtful_total(place: &str, finding: &str, doubt: &str) -> Error {
     let message = format!(
-        "{place}: {finding}, but records have the same blank cells; drop such rows with \
+        "{place}: {finding}, but {doubt}; drop such rows with \
          `skip_matching`, or load them as records with `totals = \"keep\"`"
     );
     Error::failed(message).with_detail(WrongTotal)

@@ -184,7 +184,7 @@ impl<'a> Ledger<'a> {
             return Err(self.unreadable_total(row, problem));
         } else if start.is_some_and(|start| self.may_be_record(row, &self.starts[start])) {
             let complaint = format!(
-                "{} could be a total, or a record that holds the sum by chance, \
+                "{} could be a total, or a record that holds the sum by chance or balances a journal, \
                  which `totals = \"keep\"` would load",
                 row.description
             );
@@ -283,7 +283,11 @@ impl<'a> Ledger<'a> {
             Kind::Last => row.has_later_label,
             Kind::Marked(Strength::Clear) | Kind::Bare => false,
         };
-        is_like_record && !self.compare(row, start).is_telling
+        // The line that balances a journal is a sum by nature, however many digits that has.
+        let count = (self.sums.records - start.records).to_string();
+        let own_label = self.layout.landmarks.label_of_last.as_ref();
+        let may_balance = row.kind == Kind::Last && own_label.is_some_and(|it| *it != count);
+        may_balance || (is_like_record && !self.compare(row, start).is_telling)
     }
 
     /// Whether a row is plainly meant as a total, but it or a record since the last total has no

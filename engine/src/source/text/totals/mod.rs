@@ -10,7 +10,7 @@
 //! until the `sighting` of a mark. Then a `search` goes through the file once, to refuse it if it
 //! has a total.
 //!
-//! Totals that are `unmarked`, and a statement's balances, are found for the whole file beforehand.
+//! Totals that are `unmarked`, and a statement's balances, are found in a pass of their own.
 
 mod companions;
 mod comparison;
@@ -31,4 +31,4 @@ pub(super) use search::{Searches, has_bare_subtotals, refuse_totals, unmarked};
 pub(super) use sighting::has_mark;
 pub(super) use tally::tally;
 pub(super) use unmarked::Unmarked;
-pub(crate) use unmarked::{has_balance_caption, has_caption};
+pub(crate) use unmarked::{excerpt_hints_at_totals, has_balance_caption, has_caption};

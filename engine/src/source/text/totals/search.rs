@@ -3,8 +3,9 @@
 //! The first thread that needs the answer searches, and the others wait for it. Since a search
 //! starts at the top of the file, a task that reads only a part of it gets the same answer.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
+use super::unmarked::{Suspicion, Watch};
 use super::{Ledger, Purpose, Unmarked, WrongTotal, tally};
 use crate::error::{Error, Result};
 use crate::source::text::block::{Block, OVERLAP_BYTES};
@@ -13,26 +14,40 @@ use crate::source::text::rows::Rows;
 use crate::source::text::sieve::sift;
 use crate::source::text::{Cells, Layout, Position};
 
+static NONE_FOUND: LazyLock<Unmarked> = LazyLock::new(Unmarked::default);
+
 /// What the searches of a file have found.
 #[derive(Default)]
 pub(in crate::source::text) struct Searches {
     refusal: OnceLock<Result<()>>,
     has_bare_subtotals: OnceLock<bool>,
-    /// Of all the sheets of a workbook, in the first.
+    watch: OnceLock<Watch>,
+    /// These two are of all the sheets of a workbook, in the first.
+    suspicion: OnceLock<Suspicion>,
     unmarked: OnceLock<Result<Unmarked>>,
 }
 
-/// What a file has of totals without marks. `first` is its first sheet, and `sheets` gives them all.
+/// What a file has of totals without marks, as far as these of its rows need to know. It is gone
+/// through if its ends or the rows give reason to. `first` is its first sheet, and `sheets` gives
+/// them all.
 pub(in crate::source::text) fn unmarked<'a>(
     first: &'a Layout,
-    cells: &Cells,
-    sheets: impl FnOnce() -> Vec<&'a Layout>,
+    rows: &Rows,
+    sheets: impl Fn() -> Vec<&'a Layout>,
 ) -> Result<&'a Unmarked> {
-    let found = first
-        .searches
-        .unmarked
-        .get_or_init(|| Unmarked::find(&sheets(), cells));
-    found.as_ref().map_err(Error::clone)
+    let Rows { layout, cells, .. } = *rows;
+    let searches = &first.searches;
+    let suspicion = *(searches.suspicion).get_or_init(|| Suspicion::of(&sheets(), cells));
+    let watch = || (layout.searches.watch).get_or_init(|| Watch::of(layout, cells));
+    if !suspicion.is_raised() && !watch().sees_possible_total(rows) {
+        return Ok(&NONE_FOUND);
+    }
+    let found = (searches.unmarked).get_or_init(|| Unmarked::find(&sheets(), cells, suspicion));
+    let found = found.as_ref().map_err(Error::clone)?;
+    if !suspicion.is_raised() {
+        watch().check_sees_all(found, cells)?;
+    }
+    Ok(found)
 }
 
 /// Fails if the file has a total. `may_have_marked` is whether it must be added up to tell.

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use memchr::memchr_iter;
 use regex::bytes::{Match, Regex};
+use rulefold_rules::model::Format;
 
 use super::hints::may_have_mark;
 use super::mark::{TOTAL_WORDS, mark_of_row};
@@ -40,12 +41,18 @@ pub(in crate::source::text) fn has_mark(rows: &Rows) -> bool {
 
 /// The places of all rows with a mark, and of a few others, in rising order.
 pub(super) fn places_of_sightings(rows: &Rows) -> Vec<usize> {
-    let bytes = rows.lines;
+    // A key of JSON may be named "total", so there the values are searched.
+    let searches_values = rows.layout.format == Format::Jsonl;
+    let bytes = if searches_values {
+        rows.text.as_bytes()
+    } else {
+        rows.lines
+    };
     if !may_have_mark(bytes) {
         return Vec::new();
     }
-    // Only in delimited text do a byte's neighbours show where its cell ends.
-    let shows_cells = matches!(rows.layout.style, Style::Delimited(_));
+    // Only in those and in delimited text do a byte's neighbours show where its cell ends.
+    let shows_cells = searches_values || matches!(rows.layout.style, Style::Delimited(_));
     let stems = ANY_STEM.find_iter(bytes);
     let words = stems.filter(|stem| !shows_cells || is_in_total_word(bytes, stem));
     let stars = memchr_iter(b'*', bytes).filter(|&star| !shows_cells || ends_stars(bytes, star));
@@ -56,9 +63,14 @@ pub(super) fn places_of_sightings(rows: &Rows) -> Vec<usize> {
     let mut line = 0;
     let mut counted = 0;
     for offset in offsets {
-        line += count_lines(&bytes[counted..offset]);
-        counted = offset;
-        let begun = rows.grid.records.partition_point(|it| it.line <= line);
+        let records = &rows.grid.records;
+        let begun = if searches_values {
+            records.partition_point(|&it| rows.grid.span(it, 0).start <= offset)
+        } else {
+            line += count_lines(&bytes[counted..offset]);
+            counted = offset;
+            records.partition_point(|it| it.line <= line)
+        };
         places.extend(begun.checked_sub(1));
     }
     places.dedup();

@@ -174,6 +174,10 @@ pub(super) fn places(amount: &PlacedField) -> u8 {
     amount.ty.scale().unwrap_or(ASSUMED_PLACES)
 }
 
+pub(super) fn is_money(amount: &PlacedField) -> bool {
+    amount.ty.is_number() && places(amount) > 0
+}
+
 /// The block's marked rows, and the sums of the records before, between and after them. A row on
 /// one of the lines of `subtotals`, which are in rising order, counts as clearly marked.
 pub(in crate::source::text) fn tally(
@@ -392,8 +396,7 @@ impl Tallier<'_> {
         let only_integers = filled().all(|(amount, _)| places(amount) == 0);
         let integers_tell = has_gap || only_integers || kind == Kind::Marked(Strength::Clear);
         let role_of = |amount: &PlacedField| {
-            let has_places = amount.ty.is_number() && places(amount) > 0;
-            if !has_places && is_before_mark(amount) && has_figures_after_mark {
+            if !is_money(amount) && is_before_mark(amount) && has_figures_after_mark {
                 Role::Key
             } else if places(amount) > 0 || integers_tell {
                 Role::Witness

@@ -18,9 +18,23 @@ const PREFIXES: [(&str, Side); 23] = [
 
 /// A caption may go on with one of these. The letters are those of `b/f` and `c/f`.
 #[rustfmt::skip]
-const SUFFIXES: [&str; 22] = [
+const SUFFIXES: [&str; 23] = [
     "as", "at", "on", "per", "am", "zum", "vom", "au", "al", "alt", "neu", "b", "c", "brought", "carried",
-    "forward", "initial", "final", "iniziale", "finale", "inicial", "for",
+    "forward", "initial", "final", "iniziale", "finale", "inicial", "for", "vortrag",
+];
+
+/// After a word for a balance, these make it an opening one.
+#[rustfmt::skip]
+const OPENING_SUFFIXES: [&str; 8] = [
+    "b", "brought", "forward", "vortrag", "alt", "initial", "iniziale", "inicial",
+];
+
+/// The caption of a financial statement's subtotal mostly has a word that ends with one of these.
+#[rustfmt::skip]
+const SECTIONS: [&str; 22] = [
+    "revenue", "revenues", "sales", "income", "costs", "expenses", "profit", "margin", "assets",
+    "liabilities", "equity", "ebit", "ebitda", "umsatz", "erlöse", "erträge", "kosten", "aufwand",
+    "aufwendungen", "vermögen", "kapital", "verbindlichkeiten",
 ];
 
 const AVERAGES: [&str; 6] = [
@@ -78,6 +92,14 @@ pub(crate) fn has_balance_caption(row: &[impl AsRef<str>]) -> bool {
     )
 }
 
+/// Whether a label is such as "Current assets".
+pub(super) fn names_section(cell: &str) -> bool {
+    let label = cell.to_lowercase();
+    let mut words = label.split(|it: char| !it.is_alphabetic());
+    // A side of an account ends as EBIT does.
+    words.any(|word| word != "debit" && SECTIONS.iter().any(|section| word.ends_with(section)))
+}
+
 impl Caption {
     /// The row's first caption, with its column.
     pub fn of_row(row: &[impl AsRef<str>]) -> Option<(usize, Caption)> {
@@ -119,6 +141,11 @@ impl Caption {
 /// The side of a balance whose caption starts with these words, and how many of them it takes.
 fn side_of(first: &str, second: Option<&str>) -> Option<(Side, usize)> {
     match (first, second) {
+        (_, Some(second))
+            if BALANCE_WORDS.contains(&first) && OPENING_SUFFIXES.contains(&second) =>
+        {
+            return Some((Side::Opening, 1));
+        }
         _ if BALANCE_WORDS.contains(&first) => return Some((Side::Either, 1)),
         ("saldovortrag", _) => return Some((Side::Opening, 1)),
         ("brought", Some("forward")) => return Some((Side::Opening, 2)),

@@ -1,19 +1,25 @@
 //! Finds the rows that are no records, although they have no mark of totals.
 //!
-//! These are `subtotals` that only lack a label, and the `balances` and `statistics` that their
-//! `caption` shows. Any one of them could be a record, so the evidence of the whole file is weighed.
+//! These are `subtotals` that lack a label and follow their records, the `levels` of a query's
+//! totals in any order, and the `balances`, `openings` and `statistics` that their `caption` shows.
+//! Any one of them could be a record, so the evidence of the whole file is weighed.
 //!
-//! A report has such a row near its start or among its last rows. So a sample from each end comes
-//! first, and the rest is gone through only if those raise a suspicion. Blank cells in a large file
-//! of records thus cost nothing.
+//! That takes a pass of its own. It is made only if a sample from each end raises a suspicion, or if
+//! the `watch` sees a row that may be a total while the file is read.
 
 mod balances;
+mod blanks;
 mod caption;
 mod evidence;
+mod levels;
+mod openings;
+mod row;
 mod statistics;
 mod subtotals;
+mod watch;
 
 pub(crate) use caption::{has_balance_caption, has_caption};
+pub(super) use watch::Watch;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -22,7 +28,11 @@ use memchr::memchr_iter;
 use rulefold_rules::value::quoted;
 
 use self::balances::Balances;
+use self::blanks::Blanks;
 use self::caption::Caption;
+use self::levels::Levels;
+use self::openings::{Openings, Total};
+use self::row::Row;
 use self::statistics::Statistics;
 use self::subtotals::Subtotals;
 use super::complaints::has_totals;
@@ -31,25 +41,27 @@ use super::search::for_each_block;
 use super::sighting::places_of_sightings;
 use super::tally::{Sums, read_figures};
 use crate::error::{Error, Result};
-use crate::source::text::grid::Record;
-use crate::source::text::layout::Style;
+use crate::source::text::layout::{Ending, Style};
 use crate::source::text::line_ends::next_line;
 use crate::source::text::rows::Rows;
-use crate::source::text::{Cells, Layout};
+use crate::source::text::{Cells, Layout, Position};
 
 /// The size of the sample from each end.
 const SAMPLE_BYTES: u64 = 1 << 13;
 
-/// A report's last total or balance is among so many of its last rows.
-const CLOSING_ROWS: usize = 8;
+/// A report's grand total and its balances are among so many of its first or last rows.
+const EDGE_ROWS: usize = 8;
 
 /// What a file has of such rows.
 #[derive(Default)]
 pub(in crate::source::text) struct Unmarked {
     /// The lines of the rows that are meant as totals, in rising order.
     pub subtotals: Vec<u64>,
-    /// The lines of its balances and statistics.
+    /// The lines of the rows that need no further check, such as its balances and statistics.
     lines: BTreeSet<u64>,
+    /// The blanks that its totals have, and the place of one of them.
+    blanks: Vec<Blanks>,
+    first_place: Option<String>,
     /// Why it is refused, unless totals are skipped.
     pub refusal: Option<Error>,
     /// Why it is refused even then.
@@ -57,18 +69,12 @@ pub(in crate::source::text) struct Unmarked {
 }
 
 impl Unmarked {
-    /// The sheets are those that are read from one workbook, or else just the file.
-    pub fn find(sheets: &[&Layout], cells: &Cells) -> Result<Unmarked> {
-        let mut suspicion = Suspicion::default();
-        for (place, layout) in sheets.iter().enumerate() {
-            // What is wrong with a sample is reported in its turn, when its block is read.
-            if !layout.amounts.is_empty() && suspicion.sample(layout, cells, place > 0).is_err() {
-                suspicion.of_subtotals = true;
-            }
-        }
-        if !suspicion.of_subtotals && !suspicion.of_captions {
-            return Ok(Unmarked::default());
-        }
+    /// Goes through the sheets that are read from one workbook, or else just through the file.
+    pub(super) fn find(
+        sheets: &[&Layout],
+        cells: &Cells,
+        suspicion: Suspicion,
+    ) -> Result<Unmarked> {
         let mut walk = Walk::new(sheets[0], suspicion.of_captions);
         for layout in sheets {
             walk.start_sheet(layout);
@@ -86,7 +92,7 @@ impl Unmarked {
         Ok(walk.finish())
     }
 
-    /// Drops the balances and the statistics.
+    /// Drops the rows that need no further check.
     pub fn drop_lines(&self, rows: &mut Rows) {
         if self.lines.is_empty() {
             return;
@@ -98,38 +104,98 @@ impl Unmarked {
     }
 }
 
-#[derive(Default)]
-struct Suspicion {
+/// What the samples of a file give reason to look for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Suspicion {
     of_subtotals: bool,
     of_captions: bool,
 }
 
 impl Suspicion {
-    /// `continues` is whether a total could reach back into an earlier sheet.
+    /// The sheets are those that are read from one workbook, or else just the file.
+    pub fn of(sheets: &[&Layout], cells: &Cells) -> Suspicion {
+        let mut suspicion = Suspicion::default();
+        for (place, layout) in sheets.iter().enumerate() {
+            // What is wrong with a sample is reported in its turn, when its block is read.
+            if !layout.amounts.is_empty() && suspicion.sample(layout, cells, place > 0).is_err() {
+                suspicion.of_subtotals = true;
+            }
+        }
+        suspicion
+    }
+
+    pub fn is_raised(self) -> bool {
+        self.of_subtotals || self.of_captions
+    }
+
+    /// `continues` is whether a total could reach back beyond the layout's first row.
     fn sample(&mut self, layout: &Layout, cells: &Cells, continues: bool) -> Result<()> {
-        let data = &layout.data;
-        let mut tail = layout.first_record();
-        if data.end.saturating_sub(data.start) > 2 * SAMPLE_BYTES {
+        let samples = samples(layout)?;
+        let is_cut_off = continues || samples.len() > 1;
+        for (start, end) in samples {
+            let is_tail = end == layout.data.end;
             let mut walk = Walk::new(layout, false);
-            for_each_block(layout, cells, tail, data.start + SAMPLE_BYTES, |rows| {
+            for_each_block(layout, cells, start, end, |rows| {
                 walk.take(rows);
+                let mut closing = rows.grid.records.iter().rev().take(EDGE_ROWS);
+                self.of_captions |= is_tail && closing.any(|&it| has_caption(&rows.row(it)));
                 true
             })?;
-            self.of_subtotals |= walk.subtotals.are_likely();
-            tail.byte = start_of_tail(layout)?;
+            self.of_captions |= walk.openings.has_balance();
+            self.of_subtotals |= walk.subtotals.are_likely()
+                || walk.levels.show_totals()
+                || (is_cut_off && walk.levels.has_top_at_edge(EDGE_ROWS as u64))
+                || (is_cut_off && is_tail && walk.subtotals.may_close_earlier_rows(EDGE_ROWS));
         }
-        let mut walk = Walk::new(layout, false);
-        for_each_block(layout, cells, tail, data.end, |rows| {
-            walk.take(rows);
-            let mut closing = rows.grid.records.iter().rev().take(CLOSING_ROWS);
-            self.of_captions |= closing.any(|&record| has_caption(&rows.row(record)));
-            true
-        })?;
-        let is_cut_off = continues || tail.byte > data.start;
-        self.of_subtotals |= walk.subtotals.are_likely()
-            || (is_cut_off && walk.subtotals.may_close_earlier_rows(CLOSING_ROWS));
         Ok(())
     }
+}
+
+/// Whether a file must be gone through for totals, by a copy of some of its rows. Those are its
+/// first and last, and between them some that lack one of these `columns`, each after the row above.
+pub(crate) fn excerpt_hints_at_totals(
+    excerpt: &Layout,
+    cells: &Cells,
+    columns: Vec<usize>,
+) -> Result<bool> {
+    let mut suspicion = Suspicion::default();
+    suspicion.sample(excerpt, cells, true)?;
+    let mut has_hint =
+        suspicion.is_raised() || matches!(excerpt.landmarks.ending, Ending::Marked(_));
+    let watch = Watch { columns };
+    for_each_block(
+        excerpt,
+        cells,
+        excerpt.first_record(),
+        excerpt.data.end,
+        |rows| {
+            let mut records = rows.grid.records.iter();
+            has_hint |= watch.sees_possible_total(rows)
+                || records.any(|&record| is_marked_total(rows, &rows.row(record)));
+            !has_hint
+        },
+    )?;
+    Ok(has_hint)
+}
+
+/// Whether a row has a mark that is not just part of a record's name.
+fn is_marked_total(rows: &Rows, cells: &[&str]) -> bool {
+    let mark = mark_of_row(rows.layout, cells);
+    mark.is_some_and(|mark| mark.strength == Strength::Clear || rows.judge().has_gap(cells))
+}
+
+/// Where the samples of a file start and end. A small file is one sample.
+fn samples(layout: &Layout) -> Result<Vec<(Position, u64)>> {
+    let data = &layout.data;
+    let head = layout.first_record();
+    if data.end.saturating_sub(data.start) <= 2 * SAMPLE_BYTES {
+        return Ok(vec![(head, data.end)]);
+    }
+    let tail = Position {
+        byte: start_of_tail(layout)?,
+        ..head
+    };
+    Ok(vec![(head, data.start + SAMPLE_BYTES), (tail, data.end)])
 }
 
 /// The first record that starts in the file's last bytes. It has an even number of quotes after it.
@@ -151,29 +217,6 @@ fn start_of_tail(layout: &Layout) -> Result<u64> {
     Ok(offset + if is_found { start } else { first } as u64)
 }
 
-/// A row that has at least one figure.
-struct Row<'a> {
-    rows: &'a Rows<'a>,
-    record: Record,
-    /// One for each of the layout's amounts.
-    figures: &'a [Option<i128>],
-}
-
-impl Row<'_> {
-    fn line(&self) -> u64 {
-        self.rows.line_of(self.record)
-    }
-
-    fn place(&self) -> String {
-        self.rows.layout.place(self.line())
-    }
-
-    fn lacks_first_label(&self) -> bool {
-        let first = self.rows.layout.landmarks.labels.first();
-        first.is_some_and(|&column| self.rows.bare(self.record, column).is_empty())
-    }
-}
-
 /// A row that calls itself a balance or a statistic.
 struct Captioned<'a> {
     row: &'a Row<'a>,
@@ -187,8 +230,12 @@ struct Walk {
     reads_captions: bool,
     /// Of the records so far, without the rows that have turned out to be none.
     running: Rc<Sums>,
+    /// How many rows of the sheet have been taken.
+    rows: usize,
     subtotals: Subtotals,
+    levels: Levels,
     balances: Balances,
+    openings: Openings,
     statistics: Statistics,
 }
 
@@ -198,13 +245,17 @@ impl Walk {
         Walk {
             reads_captions,
             subtotals: Subtotals::new(layout, &running),
+            rows: 0,
+            levels: Levels::default(),
             balances: Balances::new(&running),
+            openings: Openings::default(),
             statistics: Statistics::new(layout),
             running,
         }
     }
 
     fn start_sheet(&mut self, layout: &Layout) {
+        self.rows = 0;
         self.balances.end_records(&self.running);
         // A sheet may lack an optional column, and then cannot continue the sums of another.
         if layout.amounts.len() != self.running.columns.len() {
@@ -222,45 +273,52 @@ impl Walk {
         for (place, &record) in rows.grid.records.iter().enumerate() {
             let may_have_mark = sightings.next_if_eq(&place).is_some();
             read_figures(rows, record, &mut figures);
-            if figures.iter().any(Option::is_some) {
-                let figures = &figures;
-                let row = Row {
-                    rows,
-                    record,
-                    figures,
-                };
+            if let Some(row) = Row::new(rows, record, &figures) {
                 self.take_row(&row, may_have_mark);
             }
         }
     }
 
     fn take_row(&mut self, row: &Row, may_have_mark: bool) {
-        let mut is_marked = false;
-        if may_have_mark || self.reads_captions {
-            let cells = row.rows.row(row.record);
-            is_marked = may_have_mark
-                && mark_of_row(row.rows.layout, &cells).is_some_and(|mark| {
-                    mark.strength == Strength::Clear || row.rows.judge().has_gap(&cells)
-                });
-            if self.reads_captions && self.take_captioned(row, &cells) {
-                return self.subtotals.end_group(&self.running);
-            }
+        self.rows += 1;
+        let lacks_label = self.subtotals.lacks_label(row);
+        let may_open = lacks_label || self.rows <= EDGE_ROWS;
+        let mut cells = Vec::new();
+        if may_have_mark || may_open || self.reads_captions {
+            cells = row.rows.row(row.record);
+        }
+        let is_marked = may_have_mark && is_marked_total(row.rows, &cells);
+        let caption = Caption::of_row(&cells);
+        let total = if is_marked {
+            Some(Total::Marked)
+        } else {
+            lacks_label.then_some(Total::Bare)
+        };
+        self.openings.take(row, caption, total);
+        if let Some(caption) = caption.filter(|_| self.reads_captions)
+            && self.take_captioned(row, &cells, caption)
+        {
+            return self.subtotals.end_group(&self.running);
         }
         if is_marked {
             self.subtotals.take_marked_total(row, &self.running);
-            self.statistics.note_total();
-        } else if self.subtotals.take(row, &mut self.running) {
+            return self.statistics.note_total();
+        }
+        self.levels.take(row, &self.subtotals.witnesses);
+        if self.subtotals.take(row, &mut self.running) {
             self.statistics.note_total();
         } else if self.reads_captions {
             self.statistics.note_record(row);
         }
     }
 
-    /// False if the row has no caption, or is a record all the same.
-    fn take_captioned(&mut self, row: &Row, cells: &[&str]) -> bool {
-        let Some((column, caption)) = Caption::of_row(cells) else {
-            return false;
-        };
+    /// False if the row is a record in spite of its caption.
+    fn take_captioned(
+        &mut self,
+        row: &Row,
+        cells: &[&str],
+        (column, caption): (usize, Caption),
+    ) -> bool {
         let description = format!("the row with {}", quoted(cells[column]));
         let has_own_label = !self.subtotals.has_no_new_label_besides(row, column);
         let is_bare = !has_own_label && row.rows.judge().has_gap(cells);
@@ -295,7 +353,12 @@ impl Walk {
         self.balances.end_records(&self.running);
         let mut unmarked = Unmarked::default();
         self.subtotals.report(&mut unmarked);
+        self.levels.report(&mut unmarked);
+        unmarked.subtotals.sort();
         self.balances.report(&mut unmarked);
+        if self.running.records > 0 {
+            self.openings.report(&mut unmarked, self.reads_captions);
+        }
         self.statistics.report(&mut unmarked);
         unmarked
     }
@@ -304,6 +367,7 @@ impl Walk {
 impl Unmarked {
     /// Keeps the first reason for which the file is refused.
     fn refuse(&mut self, place: &str, finding: &str) {
+        self.first_place.get_or_insert_with(|| place.into());
         self.refusal
             .get_or_insert_with(|| has_totals(place, finding));
     }

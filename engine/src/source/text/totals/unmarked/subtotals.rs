@@ -1,19 +1,21 @@
 //! Totals that differ from the records only by their blank cells.
 //!
 //! Such a total lacks a label of the record above it, and its other labels repeat those of the
-//! records that it adds up. A row with a label of its own is a record, whatever it holds: the
-//! balancing line of a journal is a sum by nature. The rest is a matter of `evidence`.
+//! records that it adds up. Or it has a caption such as "Revenue", and no label besides. Any other
+//! row with a label of its own is a record, whatever it holds: the balancing line of a journal is a
+//! sum by nature. The rest is a matter of `evidence`.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::blanks::{Blanks, is_blank};
+use super::caption::names_section;
 use super::evidence::{Evidence, Holding, Testimony};
 use super::{Row, Unmarked};
 use crate::source::text::Layout;
-use crate::source::text::grid::Record;
-use crate::source::text::rows::Rows;
+use crate::source::text::judge::names_all;
 use crate::source::text::totals::comparison::{is_telling, tolerance};
-use crate::source::text::totals::tally::{Sums, places};
+use crate::source::text::totals::tally::{Sums, is_money};
 
 /// Prices such as 9.99 often come within a cent of a sum, so rounding shows a total only in a figure
 /// that is so many times the difference.
@@ -22,37 +24,18 @@ const NEAR_ENOUGH: u128 = 10_000;
 /// The start of a group is remembered for so many kinds of blanks.
 const MOST_STARTS: usize = 32;
 
-/// A bit for each of a row's first 64 cells that is blank, and not one of money.
+/// The rows that are judged together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Blanks(u64);
-
-impl Blanks {
-    const NONE: Blanks = Blanks(0);
-    const ALL: Blanks = Blanks(u64::MAX);
-
-    fn of(rows: &Rows, record: Record) -> Blanks {
-        let mut bits = 0;
-        for column in 0..rows.layout.width.min(u64::BITS as usize) {
-            bits |= u64::from(rows.bare(record, column).is_empty()) << column;
-        }
-        for amount in &rows.layout.amounts {
-            if amount.ty.is_number() && places(amount) > 0 && amount.column < u64::BITS as usize {
-                bits &= !(1 << amount.column);
-            }
-        }
-        Blanks(bits)
-    }
-
-    fn include(self, other: Blanks) -> bool {
-        self.0 & other.0 == other.0
-    }
+struct Shape {
+    blanks: Blanks,
+    has_caption: bool,
 }
 
 pub(super) struct Subtotals {
     columns: Vec<Column>,
     /// The amounts that show a row to be a total, as their places among all. An integer does so
     /// only in a file without money, since it may be a record's number.
-    witnesses: Vec<usize>,
+    pub witnesses: Vec<usize>,
     is_money: bool,
     top_of_file: Section,
     top_of_sheet: Section,
@@ -64,9 +47,9 @@ pub(super) struct Subtotals {
     starts: Vec<(Blanks, Rc<Sums>)>,
     /// Those of the last record.
     blanks_above: Blanks,
-    /// The blanks of the row above, if it may be a total.
-    possible_total: Option<Blanks>,
-    evidence: BTreeMap<Blanks, Evidence>,
+    /// The shape of the row above, if it may be a total.
+    possible_total: Option<Shape>,
+    evidence: BTreeMap<Shape, Evidence>,
     rows: usize,
     /// How many rows had come by the last that may be the total of more records than were seen.
     last_open_total: Option<usize>,
@@ -149,13 +132,12 @@ impl Subtotals {
                 column.has_codes = amount.ty.is_number() && is_label(amount.column);
             }
         }
-        let is_money =
-            |&place: &usize| amounts[place].ty.is_number() && places(&amounts[place]) > 0;
+        let holds_money = |&place: &usize| is_money(&amounts[place]);
         let is_figure = |&place: &usize| {
             let column = columns.get(amounts[place].column);
             column.is_some_and(|it| !it.has_codes)
         };
-        self.witnesses = (0..amounts.len()).filter(is_money).collect();
+        self.witnesses = (0..amounts.len()).filter(holds_money).collect();
         self.is_money = !self.witnesses.is_empty();
         if !self.is_money {
             self.witnesses = (0..amounts.len()).filter(is_figure).collect();
@@ -184,14 +166,10 @@ impl Subtotals {
     pub fn take(&mut self, row: &Row, running: &mut Rc<Sums>) -> bool {
         self.rows += 1;
         self.possible_total = None;
-        let blanks = Blanks::of(row.rows, row.record);
+        let blanks = row.blanks;
         let mut holding = None;
         if blanks != Blanks::NONE && self.witnesses.iter().any(|&it| row.figures[it].is_some()) {
-            if self.blanks_above.include(blanks) || self.has_own_label(row) {
-                self.evidence.entry(blanks).or_default().records += 1;
-            } else {
-                holding = self.take_possible_total(row, blanks, running);
-            }
+            holding = self.take_with_blanks(row, running);
         }
         self.all_rows.add_record(row.figures.iter().copied());
         if holding.is_none() {
@@ -205,13 +183,51 @@ impl Subtotals {
         holding.is_some_and(|it| it != Holding::Slight)
     }
 
+    /// Whether the row lacks a label of the record above it.
+    pub fn lacks_label(&self, row: &Row) -> bool {
+        !self.blanks_above.include(row.blanks)
+    }
+
+    /// Adds a row to the evidence of both shapes that have its blanks, and gives how it holds a sum.
+    fn take_with_blanks(&mut self, row: &Row, running: &Sums) -> Option<Holding> {
+        let [bare, captioned] = [false, true].map(|has_caption| Shape {
+            blanks: row.blanks,
+            has_caption,
+        });
+        let lacks_label = self.lacks_label(row);
+        if lacks_label && !self.has_own_label(row) {
+            let holding = self.take_possible_total(row, None, running);
+            self.evidence_of(captioned).records += u64::from(holding.is_none());
+            return holding;
+        }
+        if lacks_label && let Some(caption) = row.sole_caption() {
+            let holding = self.take_possible_total(row, Some(caption), running);
+            self.evidence_of(bare).records += u64::from(holding != Some(Holding::Telling));
+            return holding;
+        }
+        self.evidence_of(bare).records += 1;
+        self.evidence_of(captioned).records += 1;
+        None
+    }
+
+    fn evidence_of(&mut self, shape: Shape) -> &mut Evidence {
+        let evidence = self.evidence.entry(shape).or_default();
+        evidence.has_captions = shape.has_caption;
+        evidence
+    }
+
     /// Adds a row that has the labels of a total to the evidence, and gives how it holds a sum.
     fn take_possible_total(
         &mut self,
         row: &Row,
-        blanks: Blanks,
+        caption: Option<&str>,
         running: &Sums,
     ) -> Option<Holding> {
+        let blanks = row.blanks;
+        let shape = Shape {
+            blanks,
+            has_caption: caption.is_some(),
+        };
         let earlier = self.starts.iter().rfind(|(it, _)| it.include(blanks));
         if earlier.is_none() {
             self.last_open_total = Some(self.rows);
@@ -232,29 +248,37 @@ impl Subtotals {
             .iter()
             .any(|&it| row.figures[it].unwrap_or(0) != 0);
 
-        let lacks_first_label = row.lacks_first_label();
+        if holding == Some(Holding::Sum) && caption.is_some_and(names_section) {
+            holding = Some(Holding::Telling);
+        }
+        let lacks_first_label = caption.is_none() && row.lacks_first_label();
         if lacks_first_label {
             self.hear_total(row, running);
             // No record that repeats its neighbour leaves out that much.
-            let lacks_several = (blanks.0 & !self.blanks_above.0).count_ones() > 1;
-            if holding == Some(Holding::Slight) && lacks_several && has_amount && self.is_money {
+            let lacks_several = blanks.count_beyond(self.blanks_above) > 1 && self.is_money;
+            let stands_out = lacks_several || row.first_label().is_some_and(names_all);
+            if holding == Some(Holding::Slight) && stands_out && has_amount {
                 holding = Some(Holding::Sum);
             }
         }
         if lacks_first_label || holding.is_some() {
-            self.possible_total = Some(blanks);
+            self.possible_total = Some(shape);
         }
 
-        let evidence = self.evidence.entry(blanks).or_default();
+        let rows = self.rows;
+        let evidence = self.evidence_of(shape);
         evidence.lines.push(row.line());
         evidence.first_place.get_or_insert_with(|| row.place());
         match holding {
             Some(holding) => {
                 evidence.count(holding);
+                if let Some(caption) = caption.filter(|_| holding != Holding::Slight) {
+                    evidence.note_caption(caption);
+                }
                 evidence.first_sum.get_or_insert_with(|| row.place());
                 // No total shows whether it includes a zero.
                 if has_amount {
-                    evidence.last_sum = self.rows;
+                    evidence.last_sum = rows;
                 }
             }
             None => evidence.misses += 1,
@@ -349,13 +373,14 @@ impl Subtotals {
         let columns = self.columns.iter().enumerate();
         let labelling = columns.filter(|(_, column)| column.labels(row));
         let cells = labelling.map(|(place, _)| (place, row.rows.bare(row.record, place)));
-        cells.filter(|(_, cell)| !cell.is_empty())
+        cells.filter(|(_, cell)| !is_blank(cell))
     }
 
     /// The columns in which the row's label differs from the last one there, with that label.
     fn new_labels<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = (usize, &'a [u8])> {
-        self.labels(row)
-            .filter(|&(column, cell)| self.columns[column].label != cell)
+        self.labels(row).filter(|&(column, cell)| {
+            self.columns[column].label != cell && !row.has_unread_figure(column)
+        })
     }
 
     fn has_own_label(&self, row: &Row) -> bool {
@@ -387,7 +412,7 @@ impl Subtotals {
     fn note_labels(&mut self, row: &Row, running: &Rc<Sums>) {
         for (place, column) in self.columns.iter_mut().enumerate() {
             let cell = row.rows.bare(row.record, place);
-            if !column.labels(row) || cell.is_empty() {
+            if !column.labels(row) || is_blank(cell) {
                 continue;
             }
             if column.label != cell {
@@ -416,9 +441,8 @@ impl Subtotals {
 
     /// An average below it shows what the row above is.
     pub fn confirm_total_above(&mut self) {
-        if let Some(blanks) = self.possible_total {
-            let evidence = self.evidence.entry(blanks).or_default();
-            evidence.hear(Testimony::Totals);
+        if let Some(shape) = self.possible_total {
+            self.evidence_of(shape).hear(Testimony::Totals);
         }
     }
 
@@ -435,26 +459,23 @@ impl Subtotals {
 
     pub fn report(self, unmarked: &mut Unmarked) {
         let mut proven = Vec::new();
-        for (&blanks, evidence) in &self.evidence {
+        for (&shape, evidence) in &self.evidence {
             if evidence.shows_totals() {
-                evidence.refuse(unmarked);
-                proven.push(blanks);
+                evidence.refuse(unmarked, self.rows);
+                proven.push(shape);
             }
         }
         // The totals of a higher level have more blanks.
-        for (blanks, evidence) in self.evidence {
-            if proven.iter().any(|&it| blanks.include(it)) {
+        for (shape, evidence) in self.evidence {
+            let is_as_high = |lower: &Shape| {
+                shape.blanks.include(lower.blanks) && (lower.has_caption || !shape.has_caption)
+            };
+            if proven.iter().any(is_as_high) {
                 unmarked.subtotals.extend(evidence.lines);
+                unmarked.blanks.push(shape.blanks);
             }
         }
-        unmarked.subtotals.sort();
     }
-}
-
-/// Whether a label is such as "All accounts".
-fn names_all(cell: &[u8]) -> bool {
-    let first_word = cell.split(|&byte| byte == b' ').next().unwrap_or_default();
-    first_word.eq_ignore_ascii_case(b"all") || first_word.eq_ignore_ascii_case(b"alle")
 }
 
 impl Column {

@@ -1,0 +1,352 @@
+//! Lets `totals` and `skip_matching` hold for Parquet. Which rows are totals is decided by the reader
+//! of text alone, which gets a copy of the rows.
+//!
+//! A copy takes many times as long as reading the file, so two cheaper looks come first:
+//!
+//! 1. A total lacks a label or has a word for it. The footer's statistics tell whether a label is
+//!    ever blank, and both ends of one column are decoded for such a word.
+//! 2. If either shows, an excerpt is copied: both ends, and a few of the rows with rare blanks.
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
+use parquet::arrow::arrow_reader::RowSelection;
+use rulefold_rules::model::Totals;
+
+use super::values::value_text;
+use super::{ParquetFile, quirks, unreadable};
+use crate::error::{Result, contained};
+use crate::source::columns::Wanted;
+use crate::source::spool::{Spool, SpooledCell};
+use crate::source::text::{
+    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, excerpt_hints_at_totals, has_caption, is_all,
+    is_total_mark,
+};
+
+/// So many rows at each end are looked at.
+const EDGE_ROWS: u64 = 100;
+
+/// NULL is rare in a column that has it once in so many rows. Where totals are more frequent, the
+/// ends have some.
+const ROWS_PER_NULL: u64 = 50;
+
+/// An excerpt gets so many rows for each column with rare NULLs.
+const ROWS_WITH_NULL: usize = 8;
+
+/// Rows of the file, counted from 0. The ranges are in rising order, and do not overlap.
+type Selection = Vec<Range<u64>>;
+
+/// A file's columns as its copy has them.
+struct Copier<'a> {
+    /// The file, with the columns of the copy for its wanted ones.
+    file: ParquetFile,
+    /// For each of the source's wanted columns, its place in the copy.
+    places: Vec<Option<usize>>,
+    cells: &'a Cells<'a>,
+    wanted: &'a [Wanted],
+}
+
+impl ParquetFile {
+    /// Fails if the file has totals that its source does not allow for. If rows may have to be
+    /// dropped, it gives a copy to be read in the file's place.
+    pub(in crate::source) fn settle_totals(
+        &self,
+        cells: &Cells,
+        wanted: &[Wanted],
+    ) -> Result<Option<Layout>> {
+        let settings = cells.settings();
+        // A DataFrame is the result of a program, as a query's rows are.
+        if !self.file.is_on_disk() {
+            return Ok(None);
+        }
+        let copy = || Copier::new(self, cells, wanted).copy(&self.all_rows());
+        if !settings.skip_matching.is_empty() {
+            return copy().map(Some);
+        }
+        if settings.totals == Some(Totals::Keep) {
+            return Ok(None);
+        }
+        // What cannot be decoded is reported in its turn, if anything reads it.
+        if !self.may_have_totals(cells, wanted).unwrap_or(false) {
+            return Ok(None);
+        }
+        let copy = copy()?;
+        if settings.totals == Some(Totals::Skip) {
+            return Ok(Some(copy));
+        }
+        TextStream::check_totals(&copy, cells)?;
+        Ok(None)
+    }
+
+    fn may_have_totals(&self, cells: &Cells, wanted: &[Wanted]) -> Result<bool> {
+        let rows = self.row_count();
+        let is_small = rows <= 2 * EDGE_ROWS;
+        let mut selection = if is_small {
+            self.all_rows()
+        } else {
+            vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
+        };
+        let mut texts = self.columns_in_order();
+        texts.retain(|&place| *self.stored_type(place) == DataType::Utf8);
+        texts.truncate(if is_small { MOST_UNREAD_COLUMNS } else { 1 });
+        let mut labels = self.labels(cells, wanted);
+        labels.extend(&texts);
+
+        let has_blanks = labels.iter().any(|&place| self.may_have_blanks(place));
+        if !has_blanks && !self.has_word_for_total(&texts, &selection)? {
+            return Ok(false);
+        }
+        if is_small {
+            return Ok(true);
+        }
+        let copier = Copier::new(self, cells, wanted);
+        let mut rare = Vec::new();
+        for (column, place) in copier.file.columns.iter().flatten().enumerate() {
+            let nulls = self.nulls_by_group(*place).fold(0, u64::saturating_add);
+            if labels.contains(place) && (1..=1 + rows / ROWS_PER_NULL).contains(&nulls) {
+                rare.push(column);
+                let with_row_above = |row: u64| row.saturating_sub(1)..row + 1;
+                selection.extend(self.first_nulls(*place)?.into_iter().map(with_row_above));
+            }
+        }
+        excerpt_hints_at_totals(&copier.copy(&merged(selection))?, cells, rare)
+    }
+
+    fn row_count(&self) -> u64 {
+        self.groups().fold(0, u64::saturating_add)
+    }
+
+    fn all_rows(&self) -> Selection {
+        std::iter::once(0..self.row_count()).collect()
+    }
+
+    fn stored_type(&self, place: usize) -> &DataType {
+        self.metadata.schema().field(place).data_type()
+    }
+
+    /// The places of the stored columns as a report would print them. pandas stores its index last.
+    fn columns_in_order(&self) -> Vec<usize> {
+        let notes = self
+            .metadata
+            .metadata()
+            .file_metadata()
+            .key_value_metadata();
+        let note = notes.into_iter().flatten().find(|it| it.key == "pandas");
+        let note = note.and_then(|note| note.value.as_deref());
+        let note: serde_json::Value = note
+            .and_then(|note| serde_json::from_str(note).ok())
+            .unwrap_or_default();
+        let index = note["index_columns"].as_array();
+        let fields = self.metadata.schema().fields();
+        let is_index = |place: usize| {
+            (index.into_iter().flatten()).any(|name| name.as_str() == Some(fields[place].name()))
+        };
+        let mut places: Vec<usize> = (0..fields.len()).collect();
+        places.sort_by_key(|&place| !is_index(place));
+        places
+    }
+
+    /// The places of the columns that the source reads, and not as money.
+    fn labels(&self, cells: &Cells, wanted: &[Wanted]) -> Vec<usize> {
+        let is_label = |column: &Wanted| {
+            let ty = column.field.map(|field| cells.source().fields[field].ty);
+            ty.is_none_or(|ty| !ty.is_number() || ty.scale() == Some(0))
+        };
+        let columns = wanted.iter().zip(&self.columns);
+        let labels = columns.filter(|(column, _)| is_label(column));
+        labels.filter_map(|(_, &place)| place).collect()
+    }
+
+    /// The place of a column among the leaves of the schema, unless it is nested.
+    fn leaf_of(&self, place: usize) -> Option<usize> {
+        let schema = self.metadata.parquet_schema();
+        let leaf = (0..schema.num_columns()).find(|&it| schema.get_column_root_idx(it) == place)?;
+        (!self.stored_type(place).is_nested()).then_some(leaf)
+    }
+
+    /// How many NULLs a column has in each row group. One is assumed where the writer does not say.
+    fn nulls_by_group(&self, place: usize) -> impl Iterator<Item = u64> {
+        let leaf = self.leaf_of(place);
+        let groups = self.metadata.metadata().row_groups().iter();
+        groups.map(move |group| {
+            let Some(chunk) = leaf.and_then(|leaf| group.columns().get(leaf)) else {
+                return 0;
+            };
+            let nulls = chunk.statistics().and_then(|it| it.null_count_opt());
+            nulls.unwrap_or(u64::from(chunk.column_descr().max_def_level() > 0))
+        })
+    }
+
+    fn may_have_blanks(&self, place: usize) -> bool {
+        let leaf = self.leaf_of(place);
+        let groups = self.metadata.metadata().row_groups().iter();
+        let mut least =
+            groups.filter_map(|group| group.columns().get(leaf?)?.statistics()?.min_bytes_opt());
+        least.any(<[u8]>::is_empty) || self.nulls_by_group(place).any(|nulls| nulls > 0)
+    }
+
+    /// Whether these columns of text have a mark of totals or a caption in these rows.
+    fn has_word_for_total(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
+        let is_word = |text: &str| {
+            let text = text.trim();
+            is_total_mark(text) || is_all(text.as_bytes()) || has_caption(&[text])
+        };
+        let mut has_word = false;
+        self.with_columns(texts).for_each_batch(rows, |arrays| {
+            let texts = arrays
+                .iter()
+                .flatten()
+                .filter_map(|it| it.as_string_opt::<i32>());
+            has_word |= texts.flatten().flatten().any(is_word);
+            Ok(())
+        })?;
+        Ok(has_word)
+    }
+
+    /// The first few rows in which a column is NULL.
+    fn first_nulls(&self, place: usize) -> Result<Vec<u64>> {
+        let column = self.with_columns(&[place]);
+        let mut found = Vec::new();
+        let mut start: u64 = 0;
+        for (rows, nulls) in self.groups().zip(self.nulls_by_group(place)) {
+            let group = start..start.saturating_add(rows);
+            let mut row = start;
+            start = group.end;
+            if nulls == 0 || found.len() == ROWS_WITH_NULL {
+                continue;
+            }
+            column.for_each_batch(&Vec::from([group]), |arrays| {
+                for array in arrays.iter().flatten() {
+                    let nulls = (0..array.len()).filter(|&it| array.is_null(it));
+                    let room = ROWS_WITH_NULL - found.len();
+                    found.extend(nulls.take(room).map(|it| row.saturating_add(it as u64)));
+                    row = row.saturating_add(array.len() as u64);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// The same file, with these columns for its wanted ones.
+    fn with_columns(&self, places: &[usize]) -> ParquetFile {
+        ParquetFile {
+            columns: places.iter().copied().map(Some).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// Gives `visit` the arrays of all wanted columns in these rows.
+    fn for_each_batch(
+        &self,
+        rows: &Selection,
+        mut visit: impl FnMut(&[Option<ArrayRef>]) -> Result<()>,
+    ) -> Result<()> {
+        let name = &self.file.name;
+        let decoded = self.columns_to_decode(&Vec::from_iter(0..self.columns.len()));
+        let mut end: u64 = 0;
+        for (group, count) in self.groups().enumerate() {
+            let start = end;
+            end = start.saturating_add(count);
+            let offset = |row: u64| (row.clamp(start, end) - start) as usize;
+            let ranges = rows.iter().map(|it| offset(it.start)..offset(it.end));
+            let selection = RowSelection::from_consecutive_ranges(
+                ranges.filter(|it| !it.is_empty()),
+                count as usize,
+            );
+            if decoded.is_empty() || !selection.selects_any() {
+                continue;
+            }
+            let mut reader = self.batch_reader(group..group + 1, &decoded, Some(selection))?;
+            let mut rows_before = start;
+            while let Some(batch) =
+                contained(name, || reader.next().transpose().map_err(unreadable(name)))?
+            {
+                visit(&self.wanted_arrays(Some(&batch), &decoded, rows_before)?)?;
+                rows_before = rows_before.saturating_add(batch.num_rows() as u64);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Copier<'a> {
+    /// The copy gets the wanted columns and the first few others, since those may label a total.
+    fn new(file: &ParquetFile, cells: &'a Cells, wanted: &'a [Wanted]) -> Copier<'a> {
+        let footer = file.metadata.metadata().file_metadata();
+        let mut stored = Vec::new();
+        let mut places = vec![None; wanted.len()];
+        let mut unread = 0;
+        for place in file.columns_in_order() {
+            let readers = (0..wanted.len()).filter(|&it| file.columns[it] == Some(place));
+            for reader in readers {
+                places[reader] = Some(stored.len());
+                stored.push(place);
+            }
+            let may_fail = file.stored_type(place).is_nested()
+                || quirks::has_legacy_calendar(footer, &footer.schema().get_fields()[place]);
+            if stored.last() != Some(&place) && !may_fail && unread < MOST_UNREAD_COLUMNS {
+                unread += 1;
+                stored.push(place);
+            }
+        }
+        Copier {
+            file: file.with_columns(&stored),
+            places,
+            cells,
+            wanted,
+        }
+    }
+
+    fn copy(&self, rows: &Selection) -> Result<Layout> {
+        let file = &self.file;
+        let mut spool = Spool::new(&file.file.name)?;
+        file.for_each_batch(rows, |arrays| {
+            let count = arrays.iter().flatten().next().map_or(0, |it| it.len());
+            for row in 0..count {
+                let cell_in = |(column, array): (usize, &Option<ArrayRef>)| {
+                    self.cell(column, array.as_ref()?, row)
+                };
+                let cells = arrays.iter().enumerate().filter_map(cell_in);
+                spool.write_row(&cells.collect::<Vec<_>>())?;
+            }
+            Ok(())
+        })?;
+        Layout::of_parquet_copy(
+            &file.file,
+            file.number,
+            self.cells,
+            self.wanted,
+            spool.finish()?,
+            self.places.clone(),
+            file.columns.len(),
+        )
+    }
+
+    /// A value that cannot be printed stands as `?`, and rejects its record if it is read.
+    fn cell(&self, column: usize, array: &ArrayRef, row: usize) -> Option<SpooledCell> {
+        let zone = self.file.own_zone(column).unwrap_or(self.cells.zone());
+        match value_text(array, row, self.cells.decimal(), zone) {
+            Ok(text) => (!text.is_empty()).then(|| SpooledCell::new(column, text)),
+            Err(problem) => Some(SpooledCell {
+                fault: Some(problem),
+                ..SpooledCell::new(column, "?".into())
+            }),
+        }
+    }
+}
+
+/// The same rows in ranges that rise and do not overlap.
+fn merged(mut ranges: Vec<Range<u64>>) -> Selection {
+    ranges.sort_by_key(|range| range.start);
+    let mut merged = Selection::new();
+    for range in ranges {
+        match merged.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ => merged.push(range),
+        }
+    }
+    merged
+}

@@ -1,0 +1,47 @@
+//! Which of a row's cells are blank. Rows are judged together if they have the same blanks.
+
+use crate::source::text::grid::Record;
+use crate::source::text::judge::is_all;
+use crate::source::text::rows::Rows;
+use crate::source::text::totals::tally::is_money;
+
+/// A bit for each of a row's first 64 cells that is blank, and not one of money.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Blanks(u64);
+
+/// "All" stands where a total has no label, so it counts as a blank.
+pub(super) fn is_blank(cell: &[u8]) -> bool {
+    cell.is_empty() || is_all(cell)
+}
+
+impl Blanks {
+    pub const NONE: Blanks = Blanks(0);
+    pub const ALL: Blanks = Blanks(u64::MAX);
+    pub const MOST_COLUMNS: usize = u64::BITS as usize;
+
+    pub fn of(rows: &Rows, record: Record) -> Blanks {
+        let mut bits = 0;
+        for column in 0..rows.layout.width.min(Blanks::MOST_COLUMNS) {
+            bits |= u64::from(is_blank(rows.bare(record, column))) << column;
+        }
+        for amount in &rows.layout.amounts {
+            if is_money(amount) && amount.column < Blanks::MOST_COLUMNS {
+                bits &= !(1 << amount.column);
+            }
+        }
+        Blanks(bits)
+    }
+
+    pub fn has(self, column: usize) -> bool {
+        column < Blanks::MOST_COLUMNS && self.0 >> column & 1 == 1
+    }
+
+    pub fn include(self, other: Blanks) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// How many of these are not among the others.
+    pub fn count_beyond(self, others: Blanks) -> u32 {
+        (self.0 & !others.0).count_ones()
+    }
+}

@@ -1,0 +1,80 @@
+//! A row with its figures, as those who weigh the evidence see it.
+
+use super::blanks::{Blanks, is_blank};
+use super::caption::has_caption;
+use crate::source::text::grid::Record;
+use crate::source::text::judge::{is_side, is_unit};
+use crate::source::text::rows::Rows;
+
+/// A row that has at least one figure.
+pub(super) struct Row<'a> {
+    pub rows: &'a Rows<'a>,
+    pub record: Record,
+    /// One for each of the layout's amounts.
+    pub figures: &'a [Option<i128>],
+    pub blanks: Blanks,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(rows: &'a Rows, record: Record, figures: &'a [Option<i128>]) -> Option<Row<'a>> {
+        figures.iter().any(Option::is_some).then(|| Row {
+            rows,
+            record,
+            figures,
+            blanks: Blanks::of(rows, record),
+        })
+    }
+
+    pub fn line(&self) -> u64 {
+        self.rows.line_of(self.record)
+    }
+
+    pub fn place(&self) -> String {
+        self.rows.layout.place(self.line())
+    }
+
+    pub fn bytes(&self, column: usize) -> &'a [u8] {
+        self.rows.bare(self.record, column)
+    }
+
+    pub fn cell(&self, column: usize) -> &'a str {
+        str::from_utf8(self.bytes(column)).unwrap_or_default()
+    }
+
+    /// Its cell in the column where the records have their first label.
+    pub fn first_label(&self) -> Option<&'a [u8]> {
+        let first = self.rows.layout.landmarks.labels.first();
+        first.map(|&column| self.bytes(column))
+    }
+
+    pub fn lacks_first_label(&self) -> bool {
+        self.first_label().is_some_and(is_blank)
+    }
+
+    pub fn has_unread_figure(&self, column: usize) -> bool {
+        (self.rows.judge()).is_unread_figure(column, self.cell(column))
+    }
+
+    /// The columns in which it has something that is no figure.
+    pub fn columns_with_labels(&self) -> impl Iterator<Item = usize> {
+        let layout = self.rows.layout;
+        let has_figure = |column: usize| {
+            let mut amounts = layout.amounts.iter().zip(self.figures);
+            amounts.any(|(amount, figure)| amount.column == column && figure.is_some())
+        };
+        (0..layout.width).filter(move |&column| {
+            !is_blank(self.bytes(column)) && !has_figure(column) && !self.has_unread_figure(column)
+        })
+    }
+
+    /// Its one label, if that is a word such as "Revenue" and has at most units beside it.
+    pub fn sole_caption(&self) -> Option<&'a str> {
+        let cells = self.columns_with_labels().map(|column| self.cell(column));
+        let mut labels = cells.filter(|cell| is_side(cell) || !is_unit(cell));
+        let label = labels.next()?;
+        // A code such as `R17` has more digits than letters, and "1. Revenue" has not.
+        let letters = label.matches(char::is_alphabetic).count();
+        let is_word = letters > label.matches(char::is_numeric).count() && !is_side(label);
+        (is_word && labels.next().is_none() && !has_caption(&[label])).then_some(label)
+    }
+}

@@ -1,0 +1,170 @@
+//! Looks out for totals without marks between the two ends of a large file.
+//!
+//! A total lacks the label that changes most often from record to record, or else has its caption
+//! there and lacks the next. So just those are watched, among the columns that the ends show to be
+//! filled. The scan has noted whether a block has blank cells at all, and only then are its rows
+//! looked at.
+
+use std::cmp::Reverse;
+
+use rulefold_rules::model::Totals;
+
+use super::blanks::Blanks;
+use super::{Row, Unmarked, samples};
+use crate::error::{Error, Result};
+use crate::source::text::grid::Record;
+use crate::source::text::layout::Ending;
+use crate::source::text::rows::Rows;
+use crate::source::text::totals::mark::mark_of_row;
+use crate::source::text::totals::search::for_each_block;
+use crate::source::text::totals::tally::{is_money, read_figures};
+use crate::source::text::{Cells, Layout};
+
+const WATCHED_COLUMNS: usize = 2;
+
+/// A column that is blank more often than once in so many rows has records with blanks.
+const ROWS_PER_BLANK: usize = 50;
+
+#[derive(Default)]
+pub(in crate::source::text::totals) struct Watch {
+    pub(super) columns: Vec<usize>,
+}
+
+/// What the samples show of a column.
+#[derive(Clone, Default)]
+struct Usage {
+    blanks: usize,
+    changes: usize,
+    last: Vec<u8>,
+}
+
+impl Watch {
+    pub fn of(layout: &Layout, cells: &Cells) -> Watch {
+        // SAP stars all the totals of a list, and the last of them checks the rest.
+        let ends_with_stars =
+            matches!(&layout.landmarks.ending, Ending::Marked(Some(mark)) if mark.starts_with('*'));
+        if layout.amounts.is_empty() || ends_with_stars {
+            return Watch::default();
+        }
+        // What is wrong with a sample is reported in its turn, when its block is read.
+        let columns = finest_labels(layout, cells).unwrap_or_default();
+        Watch { columns }
+    }
+
+    /// Whether one of the rows gives reason to go through the whole file.
+    pub fn sees_possible_total(&self, rows: &Rows) -> bool {
+        if self.columns.is_empty() || self.are_certainly_filled(rows) {
+            return false;
+        }
+        let records = &rows.grid.records;
+        let mut figures = vec![None; rows.layout.amounts.len()];
+        for (place, &record) in records.iter().enumerate() {
+            if !self
+                .columns
+                .iter()
+                .any(|&it| rows.bare(record, it).is_empty())
+            {
+                continue;
+            }
+            read_figures(rows, record, &mut figures);
+            let above = place.checked_sub(1).map(|above| records[above]);
+            if Row::new(rows, record, &figures).is_some_and(|row| may_be_total(&row, above)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn are_certainly_filled(&self, rows: &Rows) -> bool {
+        let (Some(blank_cells), Some(first)) = (rows.grid.blank_cells, rows.grid.records.first())
+        else {
+            return false;
+        };
+        let width = first.width as usize;
+        let is_filled = |&column: &usize| column + usize::from(blank_cells.last) < width;
+        !blank_cells.anywhere && self.columns.iter().all(is_filled)
+    }
+
+    /// Totals are skipped only in the blocks in which one is seen, so none may escape the watch.
+    pub fn check_sees_all(&self, found: &Unmarked, cells: &Cells) -> Result<()> {
+        let is_seen = |blanks: &Blanks| self.columns.iter().any(|&column| blanks.has(column));
+        let skips = cells.settings().totals == Some(Totals::Skip);
+        match &found.first_place {
+            Some(place) if skips && !found.blanks.iter().all(is_seen) => {
+                Err(Error::failed(format!(
+                    "{place}: this row is one of several totals that lack labels, but records may have \
+                 the same blank cells; drop such rows with `skip_matching`, or load them as records \
+                 with `totals = \"keep\"`"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Of the columns that records fill, those that change most often. There are none in a file so
+/// small that its sample is all of it.
+fn finest_labels(layout: &Layout, cells: &Cells) -> Result<Vec<usize>> {
+    let samples = samples(layout)?;
+    if samples.len() == 1 {
+        return Ok(Vec::new());
+    }
+    let mut usages = vec![Usage::default(); layout.width.min(Blanks::MOST_COLUMNS)];
+    let mut figures = vec![None; layout.amounts.len()];
+    let mut count = 0;
+    let mut is_label = vec![false; layout.width];
+    for (start, end) in samples {
+        for_each_block(layout, cells, start, end, |rows| {
+            for &record in &rows.grid.records {
+                read_figures(rows, record, &mut figures);
+                let Some(row) = Row::new(rows, record, &figures) else {
+                    continue;
+                };
+                count += 1;
+                row.columns_with_labels().for_each(|it| is_label[it] = true);
+                for (column, usage) in usages.iter_mut().enumerate() {
+                    let cell = row.bytes(column);
+                    usage.blanks += usize::from(cell.is_empty());
+                    usage.changes += usize::from(usage.last != cell);
+                    cell.clone_into(&mut usage.last);
+                }
+            }
+            true
+        })?;
+    }
+    let is_filled = |&column: &usize| usages[column].blanks <= 1 + count / ROWS_PER_BLANK;
+    let mut filled: Vec<usize> = (0..usages.len()).filter(is_filled).collect();
+    let is_whole_number = |column: usize| {
+        let mut amounts = layout.amounts.iter();
+        amounts.any(|amount| amount.column == column && !is_money(amount))
+    };
+    // A whole number may be a code, or a quantity that totals have too. So it takes no label's place.
+    let is_number = |column: usize| {
+        let is_read = layout.fields.iter().any(|field| field.column == column);
+        is_whole_number(column) || (!is_read && usages[column].last.iter().all(u8::is_ascii_digit))
+    };
+    filled.sort_by_key(|&column| Reverse(usages[column].changes));
+    let (numbers, mut labels): (Vec<usize>, Vec<usize>) = filled
+        .into_iter()
+        .filter(|&column| is_label[column] || is_whole_number(column))
+        .partition(|&column| is_number(column));
+    labels.truncate(WATCHED_COLUMNS);
+    labels.extend(numbers.into_iter().take(WATCHED_COLUMNS));
+    Ok(labels)
+}
+
+/// False for a row with a mark, and for one whose labels show it to be a record.
+fn may_be_total(row: &Row, above: Option<Record>) -> bool {
+    let rows = row.rows;
+    let is_new = |column: usize| {
+        let earlier = above.map_or(&[][..], |above| rows.bare(above, column));
+        !earlier.is_empty() && earlier != row.bytes(column)
+    };
+    // One total is enough to refuse a file, but to skip them each must be seen.
+    let skips = rows.cells.settings().totals == Some(Totals::Skip);
+    let has_labels_of_total = skips
+        || !row.columns_with_labels().any(is_new)
+        || row.columns_with_labels().count() == 1
+        || row.sole_caption().is_some();
+    has_labels_of_total && mark_of_row(rows.layout, &rows.row(row.record)).is_none()
+}

@@ -1,0 +1,154 @@
+//! Rows that are no records are found alike in delimited text, JSON Lines and Parquet, wherever they
+//! stand in a file of any size. Records that look like them are loaded from each.
+
+use fastrand::Rng;
+
+use crate::support::{Sandbox, for_seeds, pick};
+
+const HEADER: &str = "region,item,amount\n";
+const FIELDS: &str = "region = 'text', item = 'text', amount = 'decimal(15,2)'";
+const ENDINGS: [&str; 3] = ["csv", "jsonl", "parquet"];
+
+/// A project with the file in each format, and three sources for each.
+fn project(rows: &str) -> Sandbox {
+    let source = |name: &str, path: &str, settings: &str| {
+        format!("[source.{name}]\npath = '{path}'\n{settings}\nfields = {{ {FIELDS} }}\n")
+    };
+    let mut project = source("all", "d.csv", "totals = 'keep'");
+    for ending in ENDINGS {
+        let path = format!("copy.{ending}");
+        project += &source(ending, &path, "");
+        project += &source(&format!("{ending}_skip"), &path, "totals = 'skip'");
+        project += &source(
+            &format!("{ending}_match"),
+            &path,
+            "skip_matching = ['Note']",
+        );
+    }
+    let sandbox = Sandbox::empty();
+    sandbox.write("rulefold.toml", project);
+    sandbox.write("d.csv", format!("{HEADER}{rows}"));
+    for ending in ENDINGS {
+        sandbox.ok(&format!("export all copy.{ending}"));
+    }
+    sandbox
+}
+
+fn check_totals(rows: &str, records: &str) {
+    let sandbox = project(rows);
+    for ending in ENDINGS {
+        sandbox.fails(&format!("show {ending}"), 1, &["`totals = \"skip\"`"]);
+        let shown = sandbox.ok(&format!("show {ending}_skip"));
+        assert!(shown == format!("{HEADER}{records}"), "{ending}");
+    }
+}
+
+fn row(region: &str, item: &str, cents: i64) -> String {
+    format!("{region},{item},{}.{:02}\n", cents / 100, cents % 100)
+}
+
+/// The records of a region, and their sum.
+fn group(rng: &mut Rng, region: &str, count: usize) -> (String, i64) {
+    let mut text = String::new();
+    let mut sum = 0;
+    for number in 0..count {
+        let cents = rng.i64(1000..90_000);
+        text += &row(region, &format!("item {number}"), cents);
+        sum += cents;
+    }
+    (text, sum)
+}
+
+#[test]
+fn totals_are_found_in_each_format() {
+    for count in [3, 600] {
+        let rng = &mut Rng::with_seed(count as u64);
+        let groups = ["North", "South", "West"].map(|region| group(rng, region, count));
+        let [(north, first), (south, second), (west, third)] = groups;
+        let records = format!("{north}{south}{west}");
+        let sum = first + second + third;
+        let of_regions = [
+            row("North", "", first),
+            row("South", "", second),
+            row("West", "", third),
+        ];
+        let [of_north, of_south, _] = &of_regions;
+        let (subtotals, top) = (of_regions.concat(), row("", "", sum));
+        let (revenue, costs) = (row("", "Revenue", first), row("", "Costs", second));
+        for rows in [
+            format!("{records}{}", row("All", "", sum)),
+            format!("{records}{}", row("Total", "any", sum)),
+            format!("{top}{subtotals}{records}"),
+            format!("{records}{subtotals}{top}"),
+            format!("{north}{of_north}{south}{of_south}{west}"),
+            format!("{north}{revenue}{south}{costs}{west}"),
+            format!("{}{records}", row("", "Opening balance", 700)),
+        ] {
+            check_totals(&rows, &records);
+        }
+    }
+}
+
+#[test]
+fn records_that_look_like_totals_are_loaded_from_each_format() {
+    for_seeds(8, |rng| {
+        let mut rows = String::new();
+        for region in ["North", "South", "West"] {
+            let count = pick(rng, &[2, 20, 600]);
+            rows += &group(rng, region, count).0;
+            let (first, second) = pick(
+                rng,
+                &[
+                    (region, ""),
+                    ("", "Fee"),
+                    ("All", "Fee"),
+                    (region, "Total Energies"),
+                ],
+            );
+            rows += &row(first, second, rng.i64(1..1000));
+        }
+        let sandbox = project(&rows);
+        for ending in ENDINGS {
+            assert!(sandbox.ok(&format!("show {ending}")) == format!("{HEADER}{rows}"));
+        }
+    });
+}
+
+#[test]
+fn skip_matching_holds_in_each_format() {
+    let sandbox = project("North,a,1.00\nNote,,2.00\n");
+    for ending in ENDINGS {
+        let shown = sandbox.ok(&format!("show {ending}_match"));
+        assert_eq!(shown, format!("{HEADER}North,a,1.00\n"));
+    }
+}
+
+#[test]
+fn a_total_may_be_labelled_in_a_column_that_nothing_reads() {
+    let sandbox = project("North,a,1.10\nSouth,b,2.25\nTotal,,3.35\n");
+    for ending in ENDINGS {
+        let source = format!("[source.s]\npath = 'copy.{ending}'\nfields.amount = 'decimal(9,2)'");
+        sandbox.write("rulefold.toml", source);
+        sandbox.fails("show s", 1, &["'Total'", "`totals"]);
+    }
+}
+
+#[test]
+fn a_blank_between_the_ends_is_seen_however_it_is_written() {
+    let rng = &mut Rng::with_seed(1);
+    let ((north, sum), (south, _)) = (group(rng, "North", 900), group(rng, "South", 900));
+    let sandbox = project("");
+    for blank in ["", " ", "\"\"", "\" \""] {
+        for line_end in ["\n", "\r\n"] {
+            let text = format!("{HEADER}{north}{}{south}", row("North", blank, sum));
+            let swap_last_two = |line: &str| {
+                let cells: Vec<&str> = line.split(',').collect();
+                format!("{},{},{}\n", cells[0], cells[2], cells[1])
+            };
+            for text in [text.lines().map(swap_last_two).collect(), text] {
+                sandbox.write("copy.csv", text.replace('\n', line_end));
+                sandbox.fails("show csv", 1, &["line 902", "`totals"]);
+            }
+        }
+    }
+}
