@@ -208,7 +208,7 @@ impl Opening<'_> {
     }
 
     fn use_keys(&self, layout: &mut Layout) -> Result<()> {
-        let keys = WantedKeys::find(&layout.content.path, self.wanted)?;
+        let keys = WantedKeys::find(&layout.content.bytes, self.wanted)?;
         layout.warning = keys.check(&layout.name, self.cells.source())?;
         layout.present = keys.present();
         let mut unread = keys.unread_keys();
