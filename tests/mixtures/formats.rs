@@ -14,9 +14,13 @@ fn project(rows: &str) -> Sandbox {
     let source = |name: &str, path: &str, settings: &str| {
         format!("[source.{name}]\npath = '{path}'\n{settings}\nfields = {{ {FIELDS} }}\n")
     };
-    let mut project = source("all", "d.csv", "totals = 'keep'");
+    let sandbox = Sandbox::empty();
+    sandbox.write("rulefold.toml", source("all", "d.csv", "totals = 'keep'"));
+    sandbox.write("d.csv", format!("{HEADER}{rows}"));
+    let mut project = String::new();
     for ending in ENDINGS {
         let path = format!("copy.{ending}");
+        sandbox.ok(&format!("export all {path}"));
         project += &source(ending, &path, "");
         project += &source(&format!("{ending}_skip"), &path, "totals = 'skip'");
         project += &source(
@@ -25,12 +29,7 @@ fn project(rows: &str) -> Sandbox {
             "skip_matching = ['Note']",
         );
     }
-    let sandbox = Sandbox::empty();
     sandbox.write("rulefold.toml", project);
-    sandbox.write("d.csv", format!("{HEADER}{rows}"));
-    for ending in ENDINGS {
-        sandbox.ok(&format!("export all copy.{ending}"));
-    }
     sandbox
 }
 

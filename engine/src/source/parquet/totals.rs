@@ -68,8 +68,8 @@ impl ParquetFile {
         if settings.totals == Some(Totals::Keep) {
             return Ok(None);
         }
-        // What cannot be decoded is reported in its turn, if anything reads it.
-        if !self.may_have_totals(cells, wanted).unwrap_or(false) {
+        // The copy meets the same error, and knows its row.
+        if !self.may_have_totals(cells, wanted).unwrap_or(true) {
             return Ok(None);
         }
         let copy = copy()?;

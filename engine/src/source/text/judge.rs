@@ -220,7 +220,7 @@ impl Judge<'_> {
     }
 
     /// Whether the source reads a column, but adds nothing up in it.
-    fn holds_codes(self, column: usize) -> bool {
+    pub fn holds_codes(self, column: usize) -> bool {
         let is_amount = self.layout.amounts.iter().any(|it| it.column == column);
         !is_amount && self.type_at(column).is_some_and(|ty| !ty.is_time())
     }

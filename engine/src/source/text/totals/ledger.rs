@@ -157,7 +157,7 @@ impl<'a> Ledger<'a> {
         let cause = self.cause();
         Err(Error::failed(format!(
             "{}: {complaint}{cause}. With `totals = \"skip\"` a total must add up, so records may be \
-             missing; `skip_matching` drops a row unchecked",
+             missing; `skip_matching` drops a row unchecked, and `totals = \"keep\"` loads it as a record",
             self.layout.place(line)
         )))
     }

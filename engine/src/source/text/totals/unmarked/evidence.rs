@@ -38,6 +38,8 @@ pub(super) struct Evidence {
     captions: BTreeSet<String>,
     first_caption: Option<String>,
     repeats_caption: bool,
+    /// Whether one holds the sum of the records below it.
+    pub has_heading: bool,
     /// The lines of the rows that have the labels of a total, and the place of the first.
     pub lines: Vec<u64>,
     pub first_place: Option<String>,
@@ -76,6 +78,10 @@ impl Evidence {
         }
     }
 
+    pub fn is_included(&self) -> bool {
+        self.testimony == Some(Testimony::Records)
+    }
+
     pub fn shows_totals(&self) -> bool {
         if let Some(testimony) = self.testimony {
             return testimony == Testimony::Totals;
@@ -99,6 +105,9 @@ impl Evidence {
     /// Refuses the file for these totals. `rows` is how many the file has.
     pub fn refuse(&self, unmarked: &mut Unmarked, rows: usize) {
         let (place, finding) = match (&self.first_sum, &self.first_place) {
+            (Some(place), _) if self.has_heading => {
+                (place, "holds the sum of the records below it")
+            }
             (Some(place), _) => (place, "holds the sum of the records above it"),
             (None, Some(place)) => (place, "stands where a total does"),
             (None, None) => return,
@@ -119,6 +128,9 @@ impl Evidence {
 
     /// Why it is not safe to skip the rows.
     fn doubt(&self, rows: usize) -> Option<&'static str> {
+        if self.has_heading {
+            return Some("only a total below its records can be checked");
+        }
         if self.testimony.is_some() {
             return None;
         }

@@ -141,6 +141,7 @@ impl Suspicion {
                 self.of_captions |= is_tail && closing.any(|&it| has_caption(&rows.row(it)));
                 true
             })?;
+            walk.subtotals.close_heading(&walk.running);
             self.of_captions |= walk.openings.has_balance();
             self.of_subtotals |= walk.subtotals.are_likely()
                 || walk.levels.show_totals()
@@ -256,6 +257,7 @@ impl Walk {
 
     fn start_sheet(&mut self, layout: &Layout) {
         self.rows = 0;
+        self.subtotals.close_heading(&self.running);
         self.balances.end_records(&self.running);
         // A sheet may lack an optional column, and then cannot continue the sums of another.
         if layout.amounts.len() != self.running.columns.len() {
@@ -351,9 +353,13 @@ impl Walk {
 
     fn finish(mut self) -> Unmarked {
         self.balances.end_records(&self.running);
+        self.subtotals.close_heading(&self.running);
+        let has_included_sums = self.subtotals.has_included_sums();
         let mut unmarked = Unmarked::default();
         self.subtotals.report(&mut unmarked);
-        self.levels.report(&mut unmarked);
+        if !has_included_sums {
+            self.levels.report(&mut unmarked);
+        }
         unmarked.subtotals.sort();
         self.balances.report(&mut unmarked);
         if self.running.records > 0 {

@@ -173,5 +173,5 @@ fn is_date(cell: &str) -> bool {
         ..Spelling::DEFAULT
     };
     (parts.len() == 3 && parts[1].len() <= 2 && parts.iter().all(is_part))
-        || parse(cell, Type::Date, &spelling, &mut Heap::default()).is_ok()
+        || parse(cell, Type::Date, &spelling, &mut Heap::default()).is_ok_and(|day| !day.is_null())
 }

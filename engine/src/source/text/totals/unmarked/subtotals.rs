@@ -49,10 +49,20 @@ pub(super) struct Subtotals {
     blanks_above: Blanks,
     /// The shape of the row above, if it may be a total.
     possible_total: Option<Shape>,
+    heading: Option<Heading>,
     evidence: BTreeMap<Shape, Evidence>,
     rows: usize,
     /// How many rows had come by the last that may be the total of more records than were seen.
     last_open_total: Option<usize>,
+}
+
+/// The last row with a caption, if it holds no sum of the records above it. It may head its own.
+struct Heading {
+    shape: Shape,
+    caption: String,
+    place: String,
+    figures: Vec<Option<i128>>,
+    start: Sums,
 }
 
 struct Column {
@@ -93,6 +103,7 @@ impl Subtotals {
             starts: Vec::new(),
             blanks_above: Blanks::NONE,
             possible_total: None,
+            heading: None,
             evidence: BTreeMap::new(),
             rows: 0,
             last_open_total: None,
@@ -152,6 +163,7 @@ impl Subtotals {
 
     /// Takes a row that is no record for another reason.
     pub fn end_group(&mut self, running: &Rc<Sums>) {
+        self.close_heading(running);
         self.note_start(Blanks::ALL, running);
         self.possible_total = None;
     }
@@ -201,13 +213,52 @@ impl Subtotals {
             return holding;
         }
         if lacks_label && let Some(caption) = row.sole_caption() {
+            self.close_heading(running);
             let holding = self.take_possible_total(row, Some(caption), running);
+            if holding.is_none() {
+                let mut start = running.clone();
+                start.add_record(row.figures.iter().copied());
+                self.heading = Some(Heading {
+                    shape: captioned,
+                    caption: caption.into(),
+                    place: row.place(),
+                    figures: row.figures.to_vec(),
+                    start,
+                });
+            }
             self.evidence_of(bare).records += u64::from(holding != Some(Holding::Telling));
             return holding;
         }
         self.evidence_of(bare).records += 1;
         self.evidence_of(captioned).records += 1;
         None
+    }
+
+    /// Must be called where a group ends, also with its sheet.
+    pub fn close_heading(&mut self, running: &Sums) {
+        let Some(heading) = self.heading.take() else {
+            return;
+        };
+        let holds_sum = |&column: &usize| {
+            let sum = running.sum_since(&heading.start, column);
+            let is_no_chance = is_telling(sum) || (sum != 0 && names_section(&heading.caption));
+            heading.figures[column] == Some(sum) && is_no_chance
+        };
+        if running.records > heading.start.records + 1 && self.witnesses.iter().any(holds_sum) {
+            let evidence = self.evidence_of(heading.shape);
+            evidence.misses -= 1;
+            evidence.count(Holding::Telling);
+            evidence.note_caption(&heading.caption);
+            if evidence.first_sum.is_none() {
+                evidence.first_sum = Some(heading.place);
+                evidence.has_heading = true;
+            }
+        }
+    }
+
+    /// Whether a total has included rows that hold sums, and so shown them to be records.
+    pub fn has_included_sums(&self) -> bool {
+        self.evidence.values().any(Evidence::is_included)
     }
 
     fn evidence_of(&mut self, shape: Shape) -> &mut Evidence {
