@@ -151,3 +151,37 @@ fn a_blank_between_the_ends_is_seen_however_it_is_written() {
         }
     }
 }
+
+#[test]
+fn the_totals_of_a_cube_are_found_in_any_order() {
+    let rng = &mut Rng::with_seed(1);
+    let mut records = String::new();
+    let mut of_regions = [0; 40];
+    let mut of_items = [0; 30];
+    for (region, of_region) in of_regions.iter_mut().enumerate() {
+        for (item, of_item) in of_items.iter_mut().enumerate() {
+            let cents = rng.i64(1000..90_000);
+            records += &row(&format!("region {region}"), &format!("item {item}"), cents);
+            *of_region += cents;
+            *of_item += cents;
+        }
+    }
+    let mut rows: Vec<String> = records.lines().map(|line| format!("{line}\n")).collect();
+    let regions = (0..).zip(of_regions);
+    rows.extend(regions.map(|(region, sum)| row(&format!("region {region}"), "", sum)));
+    let items = (0..).zip(of_items);
+    rows.extend(items.map(|(item, sum)| row("", &format!("item {item}"), sum)));
+    rng.shuffle(&mut rows);
+    rows.insert(rows.len() / 2, row("", "", of_items.iter().sum()));
+
+    let sandbox = project(&rows.concat());
+    for ending in ENDINGS {
+        sandbox.fails(&format!("show {ending}"), 1, &["`totals"]);
+    }
+    let shown = sandbox.ok("show parquet_skip");
+    let mut shown: Vec<&str> = shown.lines().skip(1).collect();
+    let mut records: Vec<&str> = records.lines().collect();
+    shown.sort();
+    records.sort();
+    assert!(shown == records);
+}

@@ -6,6 +6,7 @@
 //! 1. A total lacks a label or has a word for it. The footer's statistics tell whether a label is
 //!    ever blank, and both ends of one column are decoded for such a word.
 //! 2. If either shows, an excerpt is copied: both ends, and a few of the rows with rare blanks.
+//!    A row without any label makes that needless.
 
 use std::ops::Range;
 
@@ -98,7 +99,7 @@ impl ParquetFile {
         if !has_blanks && !self.has_word_for_total(&texts, &selection)? {
             return Ok(false);
         }
-        if is_small {
+        if is_small || self.has_row_without_labels(&labels)? {
             return Ok(true);
         }
         let copier = Copier::new(self, cells, wanted);
@@ -108,7 +109,7 @@ impl ParquetFile {
             if labels.contains(place) && (1..=1 + rows / ROWS_PER_NULL).contains(&nulls) {
                 rare.push(column);
                 let with_row_above = |row: u64| row.saturating_sub(1)..row + 1;
-                selection.extend(self.first_nulls(*place)?.into_iter().map(with_row_above));
+                selection.extend(self.first_nulls(&[*place])?.into_iter().map(with_row_above));
             }
         }
         excerpt_hints_at_totals(&copier.copy(&merged(selection))?, cells, rare)
@@ -205,25 +206,38 @@ impl ParquetFile {
         Ok(has_word)
     }
 
-    /// The first few rows in which a column is NULL.
-    fn first_nulls(&self, place: usize) -> Result<Vec<u64>> {
-        let column = self.with_columns(&[place]);
+    /// Whether a few rows lack all of several labels, as the grand total of a query does. A column of
+    /// numbers without NULL may hold a count.
+    fn has_row_without_labels(&self, labels: &[usize]) -> Result<bool> {
+        let has_nulls = |place: usize| self.nulls_by_group(place).any(|nulls| nulls > 0);
+        let mut labels = labels.to_vec();
+        labels.retain(|&place| has_nulls(place) || !self.stored_type(place).is_numeric());
+        labels.sort();
+        labels.dedup();
+        Ok(labels.len() > 1 && (1..ROWS_WITH_NULL).contains(&self.first_nulls(&labels)?.len()))
+    }
+
+    /// The first few rows in which all these columns are NULL.
+    fn first_nulls(&self, places: &[usize]) -> Result<Vec<u64>> {
+        let columns = self.with_columns(places);
+        let nulls_of = |&place: &usize| self.nulls_by_group(place).collect();
+        let nulls: Vec<Vec<u64>> = places.iter().map(nulls_of).collect();
         let mut found = Vec::new();
-        let mut start: u64 = 0;
-        for (rows, nulls) in self.groups().zip(self.nulls_by_group(place)) {
-            let group = start..start.saturating_add(rows);
-            let mut row = start;
-            start = group.end;
-            if nulls == 0 || found.len() == ROWS_WITH_NULL {
+        let mut end: u64 = 0;
+        for (group, count) in self.groups().enumerate() {
+            let rows = end..end.saturating_add(count);
+            let mut first = rows.start;
+            end = rows.end;
+            if nulls.iter().any(|nulls| nulls[group] == 0) || found.len() == ROWS_WITH_NULL {
                 continue;
             }
-            column.for_each_batch(&Vec::from([group]), |arrays| {
-                for array in arrays.iter().flatten() {
-                    let nulls = (0..array.len()).filter(|&it| array.is_null(it));
-                    let room = ROWS_WITH_NULL - found.len();
-                    found.extend(nulls.take(room).map(|it| row.saturating_add(it as u64)));
-                    row = row.saturating_add(array.len() as u64);
-                }
+            columns.for_each_batch(&Vec::from([rows]), |arrays| {
+                let arrays = || arrays.iter().flatten();
+                let count = arrays().next().map_or(0, |array| array.len());
+                let blank = (0..count).filter(|&row| arrays().all(|array| array.is_null(row)));
+                let room = ROWS_WITH_NULL - found.len();
+                found.extend(blank.take(room).map(|row| first.saturating_add(row as u64)));
+                first = first.saturating_add(count as u64);
                 Ok(())
             })?;
         }

@@ -65,7 +65,7 @@ impl Levels {
         let amounts = std::array::from_fn(|number| amount_of(number).unwrap_or(0));
         self.rows += 1;
         add(&mut self.sums, amounts);
-        if lacks_all_labels(row) && amounts != [0; WITNESSES] {
+        if row.lacks_all_labels() && amounts != [0; WITNESSES] {
             self.take_top(row, witnesses, amounts);
         }
         self.has_too_many |=
@@ -228,17 +228,6 @@ impl Level {
             && (self.rows == 1 || keeps_label())
             && columns.all(agrees)
     }
-}
-
-/// A whole number in the first column is a label, and a later one may be a count.
-fn lacks_all_labels(row: &Row) -> bool {
-    let layout = row.rows.layout;
-    let holds_money = |column: usize| {
-        let mut amounts = layout.amounts.iter();
-        amounts.any(|amount| amount.column == column && is_money(amount))
-    };
-    let first = (0..layout.width).find(|&column| !holds_money(column));
-    first.is_some_and(|column| row.blanks.has(column)) && row.columns_with_labels().next().is_none()
 }
 
 fn add(sums: &mut [i128; WITNESSES], amounts: [i128; WITNESSES]) {

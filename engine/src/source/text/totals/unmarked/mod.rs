@@ -25,6 +25,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use memchr::memchr_iter;
+use rulefold_rules::model::Format;
 use rulefold_rules::value::quoted;
 
 use self::balances::Balances;
@@ -116,6 +117,8 @@ impl Suspicion {
     pub fn of(sheets: &[&Layout], cells: &Cells) -> Suspicion {
         let mut suspicion = Suspicion::default();
         for (place, layout) in sheets.iter().enumerate() {
+            // Parquet is copied only where rows may have to be dropped.
+            suspicion.of_subtotals |= layout.format == Format::Parquet;
             // What is wrong with a sample is reported in its turn, when its block is read.
             if !layout.amounts.is_empty() && suspicion.sample(layout, cells, place > 0).is_err() {
                 suspicion.of_subtotals = true;
@@ -163,7 +166,10 @@ pub(crate) fn excerpt_hints_at_totals(
     suspicion.sample(excerpt, cells, true)?;
     let mut has_hint =
         suspicion.is_raised() || matches!(excerpt.landmarks.ending, Ending::Marked(_));
-    let watch = Watch { columns };
+    let watch = Watch {
+        columns,
+        column_of_last_resort: None,
+    };
     for_each_block(
         excerpt,
         cells,

@@ -5,6 +5,7 @@ use super::caption::has_caption;
 use crate::source::text::grid::Record;
 use crate::source::text::judge::{is_side, is_unit};
 use crate::source::text::rows::Rows;
+use crate::source::text::totals::tally::is_money;
 
 /// A row that has at least one figure.
 pub(super) struct Row<'a> {
@@ -65,6 +66,20 @@ impl<'a> Row<'a> {
         (0..layout.width).filter(move |&column| {
             !is_blank(self.bytes(column)) && !has_figure(column) && !self.has_unread_figure(column)
         })
+    }
+
+    /// A whole number in the first column is a label, and a later one may be a count.
+    pub fn lacks_all_labels(&self) -> bool {
+        let layout = self.rows.layout;
+        let holds_money = |column: usize| {
+            let mut amounts = layout.amounts.iter();
+            amounts.any(|amount| amount.column == column && is_money(amount))
+        };
+        let may_be_count = |column: usize| {
+            self.rows.judge().type_at(column).is_none() && self.cell(column).parse::<i64>().is_ok()
+        };
+        let first = (0..layout.width).find(|&column| !holds_money(column));
+        first.is_some_and(|it| self.blanks.has(it)) && self.columns_with_labels().all(may_be_count)
     }
 
     /// Its one label, if that is a word such as "Revenue" and has at most units beside it.

@@ -28,6 +28,8 @@ const ROWS_PER_BLANK: usize = 50;
 #[derive(Default)]
 pub(in crate::source::text::totals) struct Watch {
     pub(super) columns: Vec<usize>,
+    /// Where each label is often blank, only a row without any stands out. It lacks this one too.
+    pub(super) column_of_last_resort: Option<usize>,
 }
 
 /// What the samples show of a column.
@@ -47,32 +49,37 @@ impl Watch {
             return Watch::default();
         }
         // What is wrong with a sample is reported in its turn, when its block is read.
-        let columns = finest_labels(layout, cells).unwrap_or_default();
-        Watch { columns }
+        Watch::by_samples(layout, cells).unwrap_or_default()
     }
 
     /// Whether one of the rows gives reason to go through the whole file.
     pub fn sees_possible_total(&self, rows: &Rows) -> bool {
-        if self.columns.is_empty() || self.are_certainly_filled(rows) {
+        if self.all_columns().next().is_none() || self.are_certainly_filled(rows) {
             return false;
         }
         let records = &rows.grid.records;
         let mut figures = vec![None; rows.layout.amounts.len()];
         for (place, &record) in records.iter().enumerate() {
-            if !self
-                .columns
-                .iter()
-                .any(|&it| rows.bare(record, it).is_empty())
-            {
+            let is_blank = |&column: &usize| rows.bare(record, column).is_empty();
+            if !self.all_columns().any(is_blank) {
                 continue;
             }
             read_figures(rows, record, &mut figures);
             let above = place.checked_sub(1).map(|above| records[above]);
-            if Row::new(rows, record, &figures).is_some_and(|row| may_be_total(&row, above)) {
+            let Some(row) = Row::new(rows, record, &figures) else {
+                continue;
+            };
+            let has_labels_of_total = row.lacks_all_labels()
+                || (self.columns.iter().any(is_blank) && may_be_subtotal(&row, above));
+            if has_labels_of_total && mark_of_row(rows.layout, &rows.row(record)).is_none() {
                 return true;
             }
         }
         false
+    }
+
+    fn all_columns(&self) -> impl Iterator<Item = &usize> {
+        self.columns.iter().chain(&self.column_of_last_resort)
     }
 
     fn are_certainly_filled(&self, rows: &Rows) -> bool {
@@ -82,7 +89,7 @@ impl Watch {
         };
         let width = first.width as usize;
         let is_filled = |&column: &usize| column + usize::from(blank_cells.last) < width;
-        !blank_cells.anywhere && self.columns.iter().all(is_filled)
+        !blank_cells.anywhere && self.all_columns().all(is_filled)
     }
 
     /// Totals are skipped only in the blocks in which one is seen, so none may escape the watch.
@@ -100,61 +107,68 @@ impl Watch {
             _ => Ok(()),
         }
     }
-}
 
-/// Of the columns that records fill, those that change most often. There are none in a file so
-/// small that its sample is all of it.
-fn finest_labels(layout: &Layout, cells: &Cells) -> Result<Vec<usize>> {
-    let samples = samples(layout)?;
-    if samples.len() == 1 {
-        return Ok(Vec::new());
-    }
-    let mut usages = vec![Usage::default(); layout.width.min(Blanks::MOST_COLUMNS)];
-    let mut figures = vec![None; layout.amounts.len()];
-    let mut count = 0;
-    let mut is_label = vec![false; layout.width];
-    for (start, end) in samples {
-        for_each_block(layout, cells, start, end, |rows| {
-            for &record in &rows.grid.records {
-                read_figures(rows, record, &mut figures);
-                let Some(row) = Row::new(rows, record, &figures) else {
-                    continue;
-                };
-                count += 1;
-                row.columns_with_labels().for_each(|it| is_label[it] = true);
-                for (column, usage) in usages.iter_mut().enumerate() {
-                    let cell = row.bytes(column);
-                    usage.blanks += usize::from(cell.is_empty());
-                    usage.changes += usize::from(usage.last != cell);
-                    cell.clone_into(&mut usage.last);
+    /// Of the columns that records fill, it watches those that change most often. It watches none in a
+    /// file so small that its sample is all of it.
+    fn by_samples(layout: &Layout, cells: &Cells) -> Result<Watch> {
+        let samples = samples(layout)?;
+        if samples.len() == 1 {
+            return Ok(Watch::default());
+        }
+        let mut usages = vec![Usage::default(); layout.width.min(Blanks::MOST_COLUMNS)];
+        let mut figures = vec![None; layout.amounts.len()];
+        let mut count = 0;
+        let mut is_label = vec![false; layout.width];
+        for (start, end) in samples {
+            for_each_block(layout, cells, start, end, |rows| {
+                for &record in &rows.grid.records {
+                    read_figures(rows, record, &mut figures);
+                    let Some(row) = Row::new(rows, record, &figures) else {
+                        continue;
+                    };
+                    count += 1;
+                    row.columns_with_labels().for_each(|it| is_label[it] = true);
+                    for (column, usage) in usages.iter_mut().enumerate() {
+                        let cell = row.bytes(column);
+                        usage.blanks += usize::from(cell.is_empty());
+                        usage.changes += usize::from(usage.last != cell);
+                        cell.clone_into(&mut usage.last);
+                    }
                 }
-            }
-            true
-        })?;
+                true
+            })?;
+        }
+        let is_filled = |&column: &usize| usages[column].blanks <= 1 + count / ROWS_PER_BLANK;
+        let mut filled: Vec<usize> = (0..usages.len()).filter(is_filled).collect();
+        let is_whole_number = |column: usize| {
+            let mut amounts = layout.amounts.iter();
+            amounts.any(|amount| amount.column == column && !is_money(amount))
+        };
+        // A whole number may be a code, or a quantity that totals have too. So it takes no label's place.
+        let is_number = |column: usize| {
+            let is_read = layout.fields.iter().any(|field| field.column == column);
+            is_whole_number(column)
+                || (!is_read && usages[column].last.iter().all(u8::is_ascii_digit))
+        };
+        filled.sort_by_key(|&column| Reverse(usages[column].changes));
+        let (numbers, mut labels): (Vec<usize>, Vec<usize>) = filled
+            .into_iter()
+            .filter(|&column| is_label[column] || is_whole_number(column))
+            .partition(|&column| is_number(column));
+        let often_blank = (0..usages.len()).filter(|&it| is_label[it] && !is_number(it));
+        let least_blank = often_blank.min_by_key(|&column| usages[column].blanks);
+        let column_of_last_resort = least_blank.filter(|_| labels.is_empty());
+        labels.truncate(WATCHED_COLUMNS);
+        labels.extend(numbers.into_iter().take(WATCHED_COLUMNS));
+        Ok(Watch {
+            columns: labels,
+            column_of_last_resort,
+        })
     }
-    let is_filled = |&column: &usize| usages[column].blanks <= 1 + count / ROWS_PER_BLANK;
-    let mut filled: Vec<usize> = (0..usages.len()).filter(is_filled).collect();
-    let is_whole_number = |column: usize| {
-        let mut amounts = layout.amounts.iter();
-        amounts.any(|amount| amount.column == column && !is_money(amount))
-    };
-    // A whole number may be a code, or a quantity that totals have too. So it takes no label's place.
-    let is_number = |column: usize| {
-        let is_read = layout.fields.iter().any(|field| field.column == column);
-        is_whole_number(column) || (!is_read && usages[column].last.iter().all(u8::is_ascii_digit))
-    };
-    filled.sort_by_key(|&column| Reverse(usages[column].changes));
-    let (numbers, mut labels): (Vec<usize>, Vec<usize>) = filled
-        .into_iter()
-        .filter(|&column| is_label[column] || is_whole_number(column))
-        .partition(|&column| is_number(column));
-    labels.truncate(WATCHED_COLUMNS);
-    labels.extend(numbers.into_iter().take(WATCHED_COLUMNS));
-    Ok(labels)
 }
 
-/// False for a row with a mark, and for one whose labels show it to be a record.
-fn may_be_total(row: &Row, above: Option<Record>) -> bool {
+/// False for a row whose labels show it to be a record.
+fn may_be_subtotal(row: &Row, above: Option<Record>) -> bool {
     let rows = row.rows;
     let is_new = |column: usize| {
         let earlier = above.map_or(&[][..], |above| rows.bare(above, column));
@@ -162,9 +176,8 @@ fn may_be_total(row: &Row, above: Option<Record>) -> bool {
     };
     // One total is enough to refuse a file, but to skip them each must be seen.
     let skips = rows.cells.settings().totals == Some(Totals::Skip);
-    let has_labels_of_total = skips
+    skips
         || !row.columns_with_labels().any(is_new)
         || row.columns_with_labels().count() == 1
-        || row.sole_caption().is_some();
-    has_labels_of_total && mark_of_row(rows.layout, &rows.row(row.record)).is_none()
+        || row.sole_caption().is_some()
 }
