@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import os
+import shutil
 import subprocess
 from decimal import Decimal
 
@@ -67,7 +68,7 @@ def test_an_idle_run_makes_few_calls_however_long_the_history(loaded):
     assert len(loaded.names("warehouse")) > 1000
     loaded.run("run")
     calls = calls_of(loaded, "run")
-    assert len(calls) <= 15, calls
+    assert len(calls) == 10, "\n".join(calls)
     assert loaded.rows("show", "totals") == total_of(range(1, 105))
     assert loaded.delta_table("items").to_pyarrow_table().num_rows == 104
 
@@ -225,3 +226,12 @@ def test_mistakes_in_the_settings_are_named(lake):
     lake.warehouse = "s3://no-such-bucket/warehouse"
     for command in [["run"], ["show", "totals"]]:
         assert "bucket does not exist" in lake.fail(*command)
+
+
+def test_a_warehouse_in_a_folder_with_the_name_of_the_address_is_not_passed_over(lake):
+    lake.project(LAYERS)
+    folder = lake.folder / lake.warehouse
+    folder.mkdir(parents=True)
+    (folder / "_format").write_text("1\n")
+    assert "copy its files to the bucket" in lake.fail("run")
+    shutil.rmtree(lake.folder / "s3:")
