@@ -765,6 +765,20 @@ def test_archived_files_with_names_of_their_own_stay(tmp_path):
     assert sums(tmp_path) == {"north": "30.00", "south": "20.00"}
 
 
+def test_a_file_whose_total_is_dropped_keeps_its_partition(tmp_path):
+    rows = orders((1, "", "a", 10), (2, "", "b", 20), (None, "", "Total", 30)).drop_columns("region")
+    for region in ["north", "south"]:
+        (tmp_path / f"orders/region={region}").mkdir(parents=True)
+        pq.write_table(rows, tmp_path / f"orders/region={region}/a.parquet")
+    define(tmp_path)
+    assert "totals" in call(tmp_path, "run", status=1)
+    define(tmp_path, more=', totals = "skip"')
+    call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": "30.00", "south": "30.00"}
+    write_deltalake(tmp_path / "table", orders((1, "north", "a", 10)))
+    assert "all of whose rows are records" in call(tmp_path, "show", "orders", "--source", f"orders={tmp_path / 'table'}", status=1)
+
+
 def test_a_folder_with_other_things_in_it_is_refused(tmp_path):
     write_part(tmp_path / "orders/region=north", 1)
     define(tmp_path)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
-use rulefold_rules::model::{Dataset, Format, LoadId, SourceId};
+use rulefold_rules::model::{Dataset, Format, LoadId, SourceId, Totals};
 
 use super::Catalog;
 use crate::error::{Error, Result};
@@ -36,6 +36,16 @@ impl<'a> Catalog<'a> {
         if found.is_none() && source.format == Some(Format::Delta) {
             return Err(Error::failed(format!(
                 "the source `{}` has `format = \"delta\"`, but {path} is no folder with a `_delta_log`",
+                source.name
+            )));
+        }
+        let settings = &source.delimited;
+        let drops_rows =
+            settings.totals == Some(Totals::Skip) || !settings.skip_matching.is_empty();
+        if found.is_some() && drops_rows {
+            return Err(Error::failed(format!(
+                "{path} is a Delta table, all of whose rows are records; remove `totals` and `skip_matching` \
+                 from the source `{}`, and leave rows out with a load's `filter`",
                 source.name
             )));
         }

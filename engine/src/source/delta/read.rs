@@ -133,7 +133,7 @@ impl OpenTable {
             deleted: log.rows_in(&file.deleted)?,
             among: among.transpose()?,
         };
-        Ok((parquet.with_columns(places), counting))
+        Ok((parquet.into_part_of_table(places), counting))
     }
 
     /// Makes a package of the file's own values into one of the table's. `kept` are its rows that

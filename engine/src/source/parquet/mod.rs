@@ -2,12 +2,13 @@
 //! piece for one thread.
 //!
 //! This file opens a file and decodes its batches. `package` presents a batch as records, and
-//! `values` turns Arrow's values into cells, with `nested` ones as JSON. `quirks` has what some
-//! writers do differently.
+//! `values` turns Arrow's values into cells, with `nested` ones as JSON. `quirks` has what some writers
+//! do differently, and `totals` hands a file that may have rows of totals to the reader of text.
 
 mod nested;
 mod package;
 mod quirks;
+mod totals;
 mod values;
 
 use std::fmt::Display;
@@ -19,7 +20,7 @@ use arrow_schema::{DataType, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
+    ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type as StoredType;
@@ -40,6 +41,7 @@ use crate::rows::Visit;
 const BATCH_ROWS: usize = 1 << 13;
 
 /// A Parquet file whose footer has been read.
+#[derive(Clone)]
 pub(crate) struct ParquetFile {
     pub file: SourceFile,
     /// Its place among the files that are read together.
@@ -109,7 +111,7 @@ impl ParquetFile {
     }
 
     /// The same file as one of a table, which says where each wanted column is and what it means.
-    pub(super) fn with_columns(self, columns: Vec<Option<usize>>) -> ParquetFile {
+    pub(super) fn into_part_of_table(self, columns: Vec<Option<usize>>) -> ParquetFile {
         ParquetFile {
             columns,
             zones: Vec::new(),
@@ -238,7 +240,7 @@ impl ParquetFile {
     ) -> Result<()> {
         let name = &self.file.name;
         let decoded = self.columns_to_decode(fields);
-        let mut reader = self.batch_reader(groups.numbers, &decoded)?;
+        let mut reader = self.batch_reader(groups.numbers, &decoded, None)?;
         let mut next_batch =
             || contained(name, || reader.next().transpose().map_err(unreadable(name)));
         let mut rows_before = groups.rows_before;
@@ -271,8 +273,9 @@ impl ParquetFile {
         let width = self.stored_fields().len();
         for &field in fields {
             let place = self.columns[field].and_then(|place| place.checked_sub(width));
-            if let Some(value) = place.and_then(|place| self.partitions[place].value.as_ref()) {
-                let values = StringArray::from_iter_values(std::iter::repeat_n(value, count));
+            if let Some(place) = place {
+                let value = self.partitions[place].value.as_deref();
+                let values = StringArray::from_iter(std::iter::repeat_n(value, count));
                 arrays[field] = Some(Arc::new(values));
             }
         }
@@ -292,15 +295,19 @@ impl ParquetFile {
         &self,
         groups: Range<usize>,
         decoded: &[usize],
+        rows: Option<RowSelection>,
     ) -> Result<ParquetRecordBatchReader> {
         let opened = self.file.bytes()?.open()?;
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(opened, self.metadata.clone());
         let mask = ProjectionMask::roots(builder.parquet_schema(), decoded.iter().copied());
-        let builder = builder
+        let mut builder = builder
             .with_row_groups(groups.collect())
             .with_projection(mask)
             .with_batch_size(BATCH_ROWS);
+        if let Some(rows) = rows {
+            builder = builder.with_row_selection(rows);
+        }
         let name = &self.file.name;
         contained(name, || builder.build().map_err(unreadable(name)))
     }
