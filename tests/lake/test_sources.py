@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import time
 
 import openpyxl
@@ -185,3 +186,50 @@ def test_infer_proposes_a_project_for_objects(lake):
     lake.put("in/a.csv", cash(1))
     lake.project(lake.call("infer", f"{lake.address}/in/*.csv").stdout)
     assert "1 read" in lake.run("run")
+
+
+def at_the_start_of_a_second():
+    time.sleep(1 - time.time() % 1)
+
+
+@pytest.mark.parametrize(("pause", "cause"), [(0, "in the same second"), (1.1, "a new time when it was moved")])
+def test_the_times_of_an_upload_do_not_make_an_older_snapshot_the_latest(lake, pause, cause):
+    project = """
+        source.months = { path = "x_*.csv", file_order = "arrival", fields = { account = "text", amount = "integer" } }
+        store.totals = { kind = "standard", key = ["account"], fields = { account = "text", amount = "integer" } }
+        transformation.take = { source = "months", target = "totals", mode = "snapshot", files = "latest" }
+    """
+    lake.project(project)
+    for name, month in [("x_nov.csv", 11), ("x_dec.csv", 12)]:
+        (lake.folder / name).write_text(cash(month))
+        os.utime(lake.folder / name, (month, month))
+    lake.run("run")
+    at_the_start_of_a_second()
+    lake.put("x_dec.csv", cash(12))
+    time.sleep(pause)
+    lake.put("x_nov.csv", cash(11))
+    lake.project(project.replace("x_*", "LAKE/x_*"))
+    message = lake.fail("run", "--moved")
+    # On a slow machine, the two uploads may fall into two seconds all the same.
+    assert cause in message or "when it was moved" in message
+    lake.remove("x_nov.csv")
+    lake.run("run")
+    assert lake.rows("show", "totals") == [["cash", "12"]]
+
+
+def test_an_object_of_the_same_size_and_second_does_not_stand_in_for_an_archived_one(lake):
+    project = """
+        source.days = { path = "LAKE/*.csv", fields = { account = "text", amount = "integer" } }
+        view.all = { from = "days" }
+        store.totals = { kind = "standard", key = ["account"], fields = { account = "text", amount = "integer" } }
+        transformation.take = { source = "all", mode = "full", target = "totals" }
+    """
+    lake.project(project)
+    at_the_start_of_a_second()
+    lake.put("1.csv", "account,amount\na,1\n")
+    lake.put("2.csv", "account,amount\nb,2\n")
+    lake.run("run")
+    lake.remove("1.csv")
+    lake.project(project.replace('source = "all", mode = "full"', 'source = "days"'))
+    assert "would lose history" in lake.fail("run", "--rebuild")
+    assert len(lake.rows("show", "totals")) == 2

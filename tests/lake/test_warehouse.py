@@ -168,17 +168,21 @@ def readable(name, content):
 
 @pytest.mark.parametrize("header", ["if-none-match", "if-match"])
 def test_a_server_that_ignores_conditional_puts_is_refused_before_any_load(lake, header):
+    lake.project(LAYERS)
+    (lake.folder / "day_1.csv").write_text("id,account,amount\nx,cash,1\n")
+    with lake.proxy(ignoring(header)) as proxy:
+        assert "ignores conditional puts" in lake.fail("run", through=proxy)
+    assert lake.names() == ["warehouse/_lease"]
+
+
+def ignoring(header):
     def judge(call):
-        # The header is signed, so it cannot just be left out. The call is made again without it.
+        # The header is signed, so the call must be signed again without it.
         if call.method == "PUT" and call.headers.pop(header, None):
             sign(call)
         return Fate.PASS
 
-    lake.project(LAYERS)
-    (lake.folder / "day_1.csv").write_text("id,account,amount\nx,cash,1\n")
-    with lake.proxy(judge) as proxy:
-        assert "ignores conditional puts" in lake.fail("run", through=proxy)
-    assert lake.names() == ["warehouse/_lease"]
+    return judge
 
 
 def sign(call):

@@ -20,7 +20,7 @@ use crate::storage::FetchingAhead;
 enum OpenFile {
     /// A workbook has a layout for each sheet that is read, and any other file has one.
     Text(Vec<Layout>),
-    Parquet(ParquetFile),
+    Parquet(Box<ParquetFile>),
 }
 
 /// The part of an open file that one thread reads at a time.
@@ -49,7 +49,7 @@ impl OpenFile {
                 let parquet = ParquetFile::open(file, number, wanted)?;
                 match parquet.settle_totals(cells, wanted)? {
                     Some(copy) => OpenFile::Text(vec![copy]),
-                    None => OpenFile::Parquet(parquet),
+                    None => OpenFile::Parquet(Box::new(parquet)),
                 }
             }
         })

@@ -3,7 +3,7 @@
 //! A listing gives each object's size and version, so an unchanged one is recognised without a call
 //! of its own. [`Finder`](super::Finder) hands every address to this file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -21,7 +21,7 @@ use super::find::{
 use super::{SourceFile, Stamp, Supplier};
 use crate::error::{Error, Result};
 use crate::runtime::locked;
-use crate::storage::{Address, Bucket, Download, FetchingAhead, fetch_ahead};
+use crate::storage::{Address, Bucket, Download, FetchingAhead, NoAnswer, fetch_ahead};
 
 /// The version of an object that has been found.
 #[derive(Clone, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ fn call<T>(
     calls: impl AsyncFnOnce(&Bucket) -> io::Result<T>,
 ) -> Result<T> {
     let outcome = Bucket::of(address).and_then(|bucket| bucket.wait(calls(&bucket)));
-    outcome.map_err(Error::on(doing, &address.to_path()))
+    outcome.map_err(|cause| Error::on(doing, &address.to_path())(cause).with_detail(NoAnswer))
 }
 
 fn as_file(bucket: &Address, meta: ObjectMeta) -> SourceFile {
@@ -160,14 +160,18 @@ pub(super) fn matching(glob: &Address) -> Result<Vec<SourceFile>> {
             tables.push(table);
         }
     }
-    let folder_markers = folder_markers(&listed);
+    let parents = listed.iter().filter_map(|meta| meta.location.parent());
+    let parents: HashSet<Key> = parents.collect();
+    // Some tools mark a folder with an empty object of its own name.
+    let marks_folder = |meta: &ObjectMeta| {
+        meta.size == 0 && (meta.location.extension().is_none() || parents.contains(&meta.location))
+    };
     let mut files = Vec::new();
     for meta in listed {
         let key = &meta.location;
         let folder = key.parent().unwrap_or_default();
         if !pattern.matches_with(key.as_ref(), GLOB_OPTIONS)
-            || *key == top.key
-            || folder_markers.contains(key)
+            || marks_folder(&meta)
             || is_no_data(key.filename().unwrap_or_default(), names)
             || is_passed_over(Path::new(folder.as_ref()), Path::new(folders.as_ref()))
         {
@@ -186,12 +190,6 @@ pub(super) fn matching(glob: &Address) -> Result<Vec<SourceFile>> {
         return Err(in_delta_table(&parquet.name));
     }
     Ok(files)
-}
-
-/// Some tools mark a folder with an empty object of its own name.
-fn folder_markers(listed: &[ObjectMeta]) -> std::collections::HashSet<Key> {
-    let parents = listed.iter().filter_map(|meta| meta.location.parent());
-    parents.collect()
 }
 
 /// Whether this folder is a table's, or that of one of its partitions.

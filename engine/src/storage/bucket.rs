@@ -36,6 +36,9 @@ pub(super) const CALLS_AT_ONCE: usize = 16;
 /// off. A call that may safely be made twice is therefore tried so many times.
 const ATTEMPTS: usize = 3;
 
+/// Many uploads share the line, and on a slow one the client's own limit of 30 s would end them all.
+const CALL_TIMEOUT: &str = "2min";
+
 /// A large file is uploaded in parts of this size, of which S3 allows 10,000.
 const PART_BYTES: usize = 16 << 20;
 const PARTS_AT_ONCE: usize = 4;
@@ -240,11 +243,15 @@ fn client(service: Service, url: &str) -> io::Result<Arc<dyn ObjectStore>> {
             max_backoff: Duration::from_secs(3),
             base: 2.5,
         },
-        retry_timeout: Duration::from_secs(60),
+        retry_timeout: Duration::from_secs(180),
     };
     Ok(match service {
         Service::S3 => {
-            let builder = AmazonS3Builder::from_env().with_url(url).with_retry(retry);
+            let mut builder = AmazonS3Builder::from_env().with_url(url).with_retry(retry);
+            if std::env::var_os("AWS_TIMEOUT").is_none() {
+                let key = AmazonS3ConfigKey::Client(ClientConfigKey::Timeout);
+                builder = builder.with_config(key, CALL_TIMEOUT);
+            }
             check_endpoint(&builder)?;
             Arc::new(builder.build().map_err(failure)?)
         }

@@ -132,8 +132,8 @@ pub trait Storage: Send + Sync {
         lock::take(folder, runtime)
     }
 
-    fn is_locked(&self, folder: &Path) -> bool {
-        lock::is_held(folder)
+    fn is_locked(&self, folder: &Path) -> io::Result<bool> {
+        Ok(lock::is_held(folder))
     }
 }
 
@@ -147,6 +147,10 @@ pub enum IfExists {
 
 /// The detail of an error after which nobody can tell whether the file is there.
 pub(crate) struct InDoubt;
+
+/// The detail of an error of object storage that says nothing about the file: it may well be there,
+/// and whole.
+pub(crate) struct NoAnswer;
 
 /// The detail of an error that freeing space may cure.
 pub(crate) struct DiskFull;

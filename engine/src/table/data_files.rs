@@ -11,6 +11,7 @@ use rulefold_rules::data::Batch;
 use super::{DataFile, Extra, Table, parquet};
 use crate::error::{Error, Result};
 use crate::rows::{BatchStream, Schema};
+use crate::storage::NoAnswer;
 
 /// How many files a scan asks its storage for before it needs them.
 const FILES_AHEAD: usize = 4;
@@ -169,6 +170,10 @@ impl Table {
 
     fn inaccessible(&self, file: &DataFile, error: io::Error) -> Error {
         if error.kind() != io::ErrorKind::NotFound {
+            if self.storage.is_remote() {
+                let path = self.folder.join(&file.path);
+                return Error::on("read", &path)(error).with_detail(NoAnswer);
+            }
             return self.unreadable(file, error);
         }
         let name = &self.name;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::renames::Renamed;
+use super::snapshot::entry_path;
 use super::{FORMAT, FormerNames, LOG, Table, check_format};
 use crate::error::{Error, Result};
 use crate::storage::{IfExists, Overlay, Step, Storage};
@@ -121,6 +122,10 @@ impl TableDirectory {
         }
         if self.folder_named(&store.to)?.is_none() {
             return Ok(Some(former));
+        }
+        // The commit of a writer that had lost its lease may have arrived after the folder has moved.
+        if !self.storage.is_there(&entry_path(&former, 0))? {
+            return Ok(None);
         }
         let has_requests = |name: &str| -> Result<bool> {
             Ok(!self.open_named(name)?.state.history.requests.is_empty())

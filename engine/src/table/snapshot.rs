@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -254,9 +254,7 @@ impl Table {
     }
 
     pub(super) fn entry_path(&self, version: u64) -> PathBuf {
-        self.folder
-            .join(LOG)
-            .join(format!("{version:0VERSION_DIGITS$}.json"))
+        entry_path(&self.folder, version)
     }
 
     /// Reads what the commit of this version has done. [`Entry::loads`] gives the latest names.
@@ -368,4 +366,9 @@ impl Table {
             self.name
         ))
     }
+}
+
+pub(super) fn entry_path(table: &Path, version: u64) -> PathBuf {
+    let name = format!("{version:0VERSION_DIGITS$}.json");
+    table.join(LOG).join(name)
 }

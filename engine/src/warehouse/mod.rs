@@ -146,7 +146,9 @@ pub(crate) fn requests(tables: &TableDirectory) -> Result<Vec<RequestRecord>> {
     if let Some(running) = records.pop_if(|last| last.status == RecordStatus::Running) {
         let record = journal::outcome(tables, running).record;
         // While a writer holds the lock, a request without a commit may still be running.
-        if record.status == RecordStatus::Posted || !tables.storage.is_locked(&tables.folder) {
+        let is_locked = (tables.storage.is_locked(&tables.folder))
+            .map_err(Error::on("read the lock of", &tables.folder))?;
+        if record.status == RecordStatus::Posted || !is_locked {
             records.push(record);
         }
     }

@@ -189,16 +189,32 @@ impl Writer<'_> {
             .into_iter()
             .map(|record| (record.request, record))
             .collect();
-        // The plan of a writer that had lost its lease may arrive after later requests, which it
-        // does not know of. Nothing of such a plan has been done.
-        let is_current = |pending: &&Pending| {
-            (pending.after_request).is_none_or(|latest| latest >= self.journal.latest)
-        };
-        for pending in plan.iter().filter(is_current) {
-            self.finish_store(pending, &records)?;
+        if !self.is_overtaken(&plan)? {
+            for pending in &plan {
+                self.finish_store(pending, &records)?;
+            }
         }
         storage.step(Step::Remove(&pending_path(&self.tables)))?;
         storage.step(Step::Sync(&self.journal.folder()))
+    }
+
+    /// The plan of a writer that had lost its lease may arrive after later requests or a vacuum, which
+    /// have not known of it. Nothing of such a plan has been done.
+    fn is_overtaken(&self, plan: &[Pending]) -> Result<bool> {
+        for pending in plan {
+            if (pending.after_request).is_some_and(|latest| latest < self.journal.latest) {
+                return Ok(true);
+            }
+            let Some(&first) = pending.requests.first() else {
+                continue;
+            };
+            let state = self.tables.open_with_request(&pending.store, first)?.state;
+            let posted = state.history.request(first);
+            if posted.is_some_and(|posted| posted.version < state.keeps_from) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// `records` has the journal's requests under their numbers.

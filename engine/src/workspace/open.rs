@@ -267,8 +267,11 @@ fn check_path(source: &Source) -> Option<diagnostic::Diagnostic> {
         return Some(bad_value("this path is empty".into()).help(help));
     }
     if let Err(why) = check_address(&path.text) {
-        let help = "a database is read with `url` in place of `path`";
-        return Some(bad_value(format!("the path {why}")).help(help));
+        let refusal = bad_value(format!("the path {why}"));
+        if path.text.starts_with("postgres") {
+            return Some(refusal.help("a database is read with `url` in place of `path`"));
+        }
+        return Some(refusal);
     }
     let error = glob::Pattern::new(&path.text).err()?;
     let help = "`*` matches within a name and `**/` any folders; a plain `[` is written `[[]`";

@@ -10,7 +10,7 @@ use regex::Regex;
 static CONNECTION: LazyLock<Regex> = LazyLock::new(|| {
     let string = r#"(?s:""".*?"""|\x27{3}.*?\x27{3})|"(\\.|[^"\\\n])*"|'[^'\n]*'"#;
     let value_of_url = format!(r#"\burl["']?\s*=\s*(({string})[ \t]*([,}}#\r\n]|$)|.*)"#);
-    let url = r"postgres(ql)?://\S+";
+    let url = r"\b(postgres(ql)?|s3a?|az|gs)://\S+";
     let pairs = r#"(\bpassword=[^"\n]*)?\b(host|hostaddr|dbname)=[^"\n]*"#;
     Regex::new(&format!("{value_of_url}|{url}|{pairs}")).expect("the pattern is a valid constant")
 });
@@ -18,7 +18,9 @@ static CONNECTION: LazyLock<Regex> = LazyLock::new(|| {
 static PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
     let in_url = r#"://[^:/\s]*:(?<in_url>[^"\n]+)@"#;
     let in_option = r#"password\s*=\s*(?<in_option>'(\\+.|[^'\\])*'|(\\+.|[^\s"])+)"#;
-    Regex::new(&format!("{in_url}|{in_option}")).expect("the pattern is a valid constant")
+    let in_query = r#"(?i:\b(sig|signature|security-token)=)(?<in_query>[^&"'\s]+)"#;
+    Regex::new(&format!("{in_url}|{in_option}|{in_query}"))
+        .expect("the pattern is a valid constant")
 });
 
 /// Replaces each byte of a password with `*`, which keeps all spans valid.
@@ -30,7 +32,10 @@ pub(super) fn masked(text: &str) -> String {
     }
     for connection in CONNECTION.find_iter(text) {
         for found in PASSWORD.captures_iter(connection.as_str()) {
-            if let Some(password) = found.name("in_url").or(found.name("in_option")) {
+            if let Some(password) = ["in_url", "in_option", "in_query"]
+                .iter()
+                .find_map(|group| found.name(group))
+            {
                 let start = connection.start() + password.start();
                 masked.replace_range(start..start + password.len(), &"*".repeat(password.len()));
             }
@@ -56,6 +61,8 @@ mod tests {
             "url = “password=secret”",
             r#"uri = "postgres://me:secret@host""#,
             r#"uri = "password=secret host=h""#,
+            r#"path = "s3://id:secret@lake/*.csv""#,
+            r#"path = "az://lake/a.csv?sv=1&sig=secret""#,
             r#"table = "t" # was host=h password=secret"#,
         ] {
             let masked = masked(text);

@@ -24,6 +24,7 @@
 //! ledger how the results must be merged, and where the request runs. `unchecked` keeps lost numbers
 //! out of new sums.
 
+mod arrival;
 mod basis;
 mod complete;
 mod course;

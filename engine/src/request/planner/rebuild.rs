@@ -13,11 +13,12 @@ use super::{Parameters, Planner};
 use crate::error::Result;
 use crate::report::Message;
 use crate::request::plan::{Action, OwnTarget};
+use crate::storage::NoAnswer;
 use crate::table::{Content, Delivery, DeliveryId, FileOrigin};
 
 impl Planner<'_> {
     pub(super) fn plan_rebuild(&mut self, jobs: &[JobId]) -> Result<()> {
-        self.draft.discards_stored = !self.can_read_stored_rows();
+        self.draft.discards_stored = !self.can_read_stored_rows()?;
         let mut loads = Vec::new();
         for &job in jobs {
             match self.definition.model.jobs[job] {
@@ -54,18 +55,23 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn can_read_stored_rows(&self) -> bool {
+    fn can_read_stored_rows(&self) -> Result<bool> {
         let table = self.table;
         let fits = table
             .stored
             .as_ref()
             .is_none_or(|stored| self.schema.conflict_with(stored).is_none());
-        fits && table
-            .state
-            .files
-            .iter()
-            .chain(&self.history.shares)
-            .all(|file| table.bytes(file).is_ok())
+        if !fits {
+            return Ok(false);
+        }
+        for file in table.state.files.iter().chain(&self.history.shares) {
+            match table.bytes(file) {
+                Ok(_) => {}
+                Err(error) if error.detail::<NoAnswer>().is_some() => return Err(error),
+                Err(_) => return Ok(false),
+            }
+        }
+        Ok(true)
     }
 
     /// Makes each member of the mixed fold a delivery like any other, if all can be made again or the

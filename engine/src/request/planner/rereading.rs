@@ -14,6 +14,7 @@ use super::{Listing, Planner};
 use crate::error::{Error, Result};
 use crate::request::stack::Stack;
 use crate::source::SourceFile;
+use crate::storage::NoAnswer;
 use crate::table::{Content, Delivery, DeliveryId, FileOrigin, Table, TakenFile};
 use crate::text::listed;
 
@@ -24,6 +25,8 @@ pub(crate) struct Locator<'a> {
     listed: HashMap<String, SourceFile>,
     /// Whether a file counts as long as it is at its path, although no source lists it.
     looks_at_paths: bool,
+    /// Why it is not known which files some source has.
+    no_answer: Option<Error>,
     /// The plain names of the listed files, under their sizes.
     by_size: OnceCell<HashMap<u64, Vec<String>>>,
     /// How far the files of each size have been searched for each kind of evidence.
@@ -38,7 +41,7 @@ struct Search {
 }
 
 impl<'a> Locator<'a> {
-    /// A source that cannot be listed has no files.
+    /// A source that cannot be listed has no files, unless its bucket has not answered.
     pub fn new(
         model: &Model,
         listing: &'a dyn Listing,
@@ -48,14 +51,22 @@ impl<'a> Locator<'a> {
             listing,
             listed: HashMap::new(),
             looks_at_paths: false,
+            no_answer: None,
             by_size: OnceCell::new(),
             searches: RefCell::default(),
         };
         for source in sources {
             // With other parameters, the source would list other files.
             locator.looks_at_paths |= !model.sources[source].path_parameters.is_empty();
-            for file in listing.files(source).into_iter().flatten() {
-                locator.listed.insert(plain_name(&file.name).into(), file);
+            match listing.files(source) {
+                Ok(files) => {
+                    let named = |file: SourceFile| (plain_name(&file.name).to_string(), file);
+                    locator.listed.extend(files.into_iter().map(named));
+                }
+                Err(error) if error.detail::<NoAnswer>().is_some() => {
+                    locator.no_answer = Some(error);
+                }
+                Err(_) => {}
             }
         }
         locator
@@ -66,6 +77,9 @@ impl<'a> Locator<'a> {
         let name = plain_name(&taken.name);
         if let Some(file) = self.listed.get(name) {
             return Ok(Some(file.clone()));
+        }
+        if let Some(error) = &self.no_answer {
+            return Err(error.clone());
         }
         let may_be_unlisted = taken.origin == FileOrigin::Named
             || (taken.origin == FileOrigin::Path && self.looks_at_paths);

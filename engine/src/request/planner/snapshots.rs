@@ -234,7 +234,10 @@ impl Planner<'_> {
         files.dedup_by(|later, earlier| plain_name(&later.name) == earlier.name);
         let source = &self.definition.model.sources[source];
         match source.file_order {
-            Some(FileOrder::Arrival) => files.sort_by_key(|file| file.stamp.modified),
+            Some(FileOrder::Arrival) => {
+                files.sort_by_key(|file| file.stamp.modified);
+                self.check_times_tell_arrival(id, &files)?;
+            }
             Some(FileOrder::Name) => {}
             None if load.files == Some(Files::Latest) => {
                 check_latest_is_told(&source.name.text, &files)?

@@ -5,6 +5,7 @@
 //! under a new name are a renamed file if the old name is gone and the time is the same.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
 use rayon::prelude::*;
 
@@ -13,6 +14,7 @@ use super::names::plain_name;
 use crate::error::{Error, Result};
 use crate::runtime::now_micros;
 use crate::source::SourceFile;
+use crate::storage::is_address;
 use crate::table::{Delivery, DeliveryId, FileOrigin, TakenFile};
 
 /// File systems tell time in ticks of up to two seconds.
@@ -103,6 +105,8 @@ pub(super) fn is_same_file(
 pub(super) enum Evidence {
     /// For a file that only a view has read.
     Modified,
+    /// For an object that only a view has read. Many objects have the same time.
+    Version,
     /// For a compressed file from format 1.
     PackedFingerprint,
     Fingerprint,
@@ -113,6 +117,8 @@ impl Evidence {
     pub fn of_taken(taken: &TakenFile) -> Option<(Evidence, String)> {
         if taken.origin == FileOrigin::Frame {
             None
+        } else if taken.fingerprint.is_empty() && is_address(Path::new(&taken.name)) {
+            Some((Evidence::Version, taken.inode?.to_string()))
         } else if taken.fingerprint.is_empty() {
             Some((Evidence::Modified, taken.modified?.to_string()))
         } else if taken.modified.is_none() && plain_name(&taken.name) != taken.name {
@@ -125,6 +131,10 @@ impl Evidence {
     pub fn value_in(self, file: &SourceFile, listing: &dyn Listing) -> Result<String> {
         match self {
             Evidence::Modified => Ok(file.stamp.modified.to_string()),
+            Evidence::Version => Ok(file
+                .version()
+                .map(|version| version.to_string())
+                .unwrap_or_default()),
             Evidence::PackedFingerprint => listing.packed_fingerprint(file),
             Evidence::Fingerprint => listing.fingerprint(file),
         }

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use object_store::path::Path as Key;
 use object_store::{ListResult, ObjectMeta};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::storage::bucket::{Content, Version};
 
@@ -34,6 +35,8 @@ pub(super) struct Listing {
 
 #[derive(Default)]
 pub(super) struct Known {
+    /// A listing that was asked for in another generation may be outdated when it arrives.
+    pub generation: Uuid,
     listings: HashMap<Key, Listing>,
     /// The folders that have been listed with all that lies below them. There, a folder that has no
     /// listing is empty.
@@ -97,6 +100,7 @@ impl Known {
         // JSON may take six bytes for one.
         let json = zstd::bulk::decompress(handover, 8 * MOST_KEPT_BYTES).unwrap_or_default();
         Known {
+            generation: Uuid::new_v4(),
             handed_over: serde_json::from_slice(&json).unwrap_or_default(),
             ..Known::default()
         }
@@ -171,6 +175,7 @@ impl Known {
         self.listings.clear();
         self.changes.clear();
         self.trees.clear();
+        self.generation = Uuid::new_v4();
     }
 
     /// After a write of which it is not known whether it has been made.
@@ -179,6 +184,7 @@ impl Known {
         self.changes.remove(key.as_ref());
         self.listings.clear();
         self.trees.clear();
+        self.generation = Uuid::new_v4();
     }
 
     pub fn has_listed(&self, folder: &Key) -> bool {
@@ -206,6 +212,19 @@ impl Known {
             }
         }
         names
+    }
+
+    /// Whether a folder that has been listed has a folder of this name.
+    pub fn has_folder(&self, above: &Key, name: &str) -> bool {
+        let listing = self.listings.get(above);
+        if listing.is_some_and(|listing| listing.folders.contains(name)) {
+            return true;
+        }
+        let prefix = format!("{above}/{name}/");
+        let prefix = prefix.trim_start_matches('/');
+        let changes = self.changes.range(prefix.to_string()..);
+        let mut within = changes.take_while(|(key, _)| key.starts_with(prefix));
+        within.any(|(_, change)| change.is_some())
     }
 
     /// An object whose folder has been listed. `None` if it is not there.

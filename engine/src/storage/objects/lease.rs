@@ -20,60 +20,21 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use object_store::path::Path as Key;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::lease_object::{Found, Holder, LeaseObject, Move, Pending, Record};
 use crate::error::{Error, Result};
 use crate::runtime::{Event, Runtime, locked};
 use crate::storage::bucket::{Condition, Version};
-use crate::storage::lock::signature;
-use crate::storage::{Bucket, if_found};
 
-const TERM_VARIABLE: &str = "RULEFOLD_LEASE_SECONDS";
-const DEFAULT_TERM_SECONDS: u64 = 30;
-const LONGEST_TERM_SECONDS: u64 = 600;
 const RENEWALS_IN_TERM: u32 = 6;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const ATTEMPTS: usize = 5;
 
-/// A server refuses the calls of a machine whose clock is a quarter of an hour off. So a lease that
-/// is this old by our clock has ended, and need not be watched for a term.
+/// A lease that is this old by our clock has ended, and need not be watched for a term. S3 refuses the
+/// calls of a machine whose clock is a quarter of an hour off. Elsewhere a wrong clock can make a
+/// running writer fail, but can harm no table.
 const SURELY_ENDED: Duration = Duration::from_secs(30 * 60);
-
-/// The first line of the lease's object. After a release, the rest is what the writer hands over.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Record {
-    /// `None` after a release.
-    holder: Option<Holder>,
-    /// The log entry that a holder may have sent, within the warehouse.
-    entry: Option<String>,
-    /// New in each put, because a server may make the version from the bytes.
-    nonce: String,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Holder {
-    id: String,
-    /// For the message of a writer that must wait.
-    signature: String,
-    term_seconds: u64,
-}
-
-/// The lease's object as it has been read.
-struct Found {
-    record: Record,
-    handover: Bytes,
-    version: Version,
-    modified: SystemTime,
-}
-
-/// The lease's object.
-#[derive(Clone)]
-pub(super) struct LeaseObject {
-    pub bucket: Bucket,
-    pub key: Key,
-}
 
 /// A lease that has been taken. It may have been lost since.
 pub(super) struct Lease {
@@ -85,7 +46,7 @@ pub(super) struct Lease {
 struct State {
     /// Of the object as this writer has last put it.
     version: Version,
-    entry: Option<String>,
+    pending: Pending,
     /// When that put was sent, or earlier.
     renewed: Moment,
     is_lost: bool,
@@ -113,99 +74,6 @@ pub(super) struct Renewer {
     thread: Option<JoinHandle<()>>,
 }
 
-impl LeaseObject {
-    async fn read(&self) -> io::Result<Option<Found>> {
-        let Some((content, meta)) = if_found(self.bucket.get(&self.key).await)? else {
-            return Ok(None);
-        };
-        let mut handover = content.bytes;
-        let end = memchr::memchr(b'\n', &handover).map_or(handover.len(), |end| end + 1);
-        let record = serde_json::from_slice(&handover.split_to(end)).map_err(|error| {
-            io::Error::other(format!(
-                "it is damaged: {error}; remove it while no writer is running"
-            ))
-        })?;
-        Ok(Some(Found {
-            record,
-            handover,
-            version: content.version,
-            modified: meta.last_modified.into(),
-        }))
-    }
-
-    async fn put(
-        &self,
-        record: &Record,
-        handover: &[u8],
-        condition: Condition,
-    ) -> io::Result<Version> {
-        let mut bytes = serde_json::to_vec(record)?;
-        bytes.push(b'\n');
-        bytes.extend(handover);
-        self.bucket.put(&self.key, bytes.into(), condition).await
-    }
-
-    /// Whether a writer holds the lease, or has died with it a short while ago.
-    pub fn is_held(&self) -> bool {
-        let Ok(Some(found)) = self.bucket.wait(self.read()) else {
-            return false;
-        };
-        let age = found.age();
-        let holder = found.record.holder;
-        holder.is_some_and(|holder| age < 2 * holder.term())
-    }
-}
-
-impl Found {
-    fn age(&self) -> Duration {
-        self.modified.elapsed().unwrap_or_default()
-    }
-
-    fn is_held_by(&self, holder: &Holder) -> bool {
-        self.record.holder.as_ref() == Some(holder)
-    }
-}
-
-impl Holder {
-    fn new() -> Result<Holder> {
-        let machine = whoami::hostname().ok();
-        Ok(Holder {
-            id: Uuid::new_v4().to_string(),
-            signature: signature(machine.as_deref()),
-            term_seconds: term_seconds()?,
-        })
-    }
-
-    fn term(&self) -> Duration {
-        Duration::from_secs(self.term_seconds.min(LONGEST_TERM_SECONDS))
-    }
-
-    /// How long to wait for a call. One that hangs must leave time for another within the term.
-    fn patience(&self) -> Duration {
-        (self.term() / 4).max(Duration::from_secs(2))
-    }
-}
-
-fn term_seconds() -> Result<u64> {
-    let Ok(text) = std::env::var(TERM_VARIABLE) else {
-        return Ok(DEFAULT_TERM_SECONDS);
-    };
-    match text.parse() {
-        Ok(seconds @ 1..=LONGEST_TERM_SECONDS) => Ok(seconds),
-        _ => Err(Error::wrong_call(format!(
-            "{TERM_VARIABLE} must be a whole number from 1 to {LONGEST_TERM_SECONDS}"
-        ))),
-    }
-}
-
-fn new_record(holder: Option<&Holder>, entry: Option<String>) -> Record {
-    Record {
-        holder: holder.cloned(),
-        entry,
-        nonce: Uuid::new_v4().to_string(),
-    }
-}
-
 impl Lease {
     /// Waits until the lease is free or has ended, and takes it. It also gives what the last writer
     /// has handed over. `failure` names the object in an error.
@@ -220,14 +88,14 @@ impl Lease {
         let mut failures = 0;
         let mut handover = Bytes::new();
         let mut sent = Moment::now();
-        let (version, entry) = loop {
+        let (version, pending) = loop {
             runtime.cancellation.check()?;
             let mut condition = Condition::Absent;
-            let mut entry = None;
+            let mut pending = Pending::default();
             match bucket.wait(object.read()).map_err(&failure)? {
                 // Our last put has been made, and only its reply was lost.
                 Some(found) if found.is_held_by(&holder) => {
-                    break (found.version, found.record.entry);
+                    break (found.version, found.record.pending);
                 }
                 Some(found) if watch.must_wait(&found, runtime) => {
                     failures = 0;
@@ -236,7 +104,7 @@ impl Lease {
                 }
                 Some(found) => {
                     condition = Condition::Unchanged(found.version);
-                    entry = found.record.entry;
+                    pending = found.record.pending;
                     handover = found.handover;
                 }
                 None => {}
@@ -244,17 +112,17 @@ impl Lease {
             if failures == 0 {
                 sent = Moment::now();
             }
-            let record = new_record(Some(&holder), entry.clone());
+            let record = Record::new(Some(&holder), &pending);
             let put = object.put(&record, &[], condition);
             match bucket.wait(within(holder.patience(), put)) {
-                Ok(version) => break (version, entry),
+                Ok(version) => break (version, pending),
                 Err(error) if failures == 2 * ATTEMPTS => return Err(failure(error)),
                 Err(_) => failures += 1,
             }
         };
         let state = Mutex::new(State {
             version,
-            entry,
+            pending,
             renewed: sent,
             is_lost: false,
             has_tried_conditions: false,
@@ -269,28 +137,39 @@ impl Lease {
 
     /// The log entry that this writer or an earlier one may have sent, and that is not settled.
     pub fn entry(&self) -> Option<String> {
-        locked(&self.state).entry.clone()
+        locked(&self.state).pending.entry.clone()
     }
 
     /// Names a log entry in the lease, which must be done before that entry is sent.
     pub fn announce(&self, entry: String) -> io::Result<()> {
         let mut state = locked(&self.state);
-        if let Some(unsettled) = &state.entry {
+        if let Some(unsettled) = &state.pending.entry {
             return Err(io::Error::other(format!(
                 "it is not known whether {unsettled} has been written"
             )));
         }
-        state.entry = Some(entry);
+        state.pending.entry = Some(entry);
         let renewed = self.renew_locked(&mut state);
         if renewed.is_err() {
-            state.entry = None;
+            state.pending.entry = None;
         }
         renewed
     }
 
     /// The announced entry is there, whoever has put it.
     pub fn settle(&self) {
-        locked(&self.state).entry = None;
+        locked(&self.state).pending.entry = None;
+    }
+
+    pub fn unfinished_move(&self) -> Option<Move> {
+        locked(&self.state).pending.moving.clone()
+    }
+
+    /// Notes in the lease how far a move has come, or that it has ended.
+    pub fn note_move(&self, moving: Option<Move>) -> io::Result<()> {
+        let mut state = locked(&self.state);
+        state.pending.moving = moving;
+        self.renew_locked(&mut state)
     }
 
     /// Fails unless this writer may still write. It asks the server only when in doubt.
@@ -314,13 +193,13 @@ impl Lease {
     /// Frees the lease. If that fails, it ends with its term.
     pub fn release(&self, handover: &[u8]) {
         let mut state = locked(&self.state);
-        let record = new_record(None, state.entry.clone());
+        let record = Record::new(None, &state.pending);
         _ = self.replace(&mut state, &record, handover, self.holder.term());
         state.is_lost = true;
     }
 
     fn renew_locked(&self, state: &mut State) -> io::Result<()> {
-        let record = new_record(Some(&self.holder), state.entry.clone());
+        let record = Record::new(Some(&self.holder), &state.pending);
         self.replace(state, &record, &[], self.holder.patience())
     }
 
@@ -366,7 +245,7 @@ impl Lease {
     /// Sends two puts that the server must refuse. One that accepts them would let two writers
     /// commit the same version.
     fn try_conditions(&self, state: &State) -> io::Result<()> {
-        let record = new_record(Some(&self.holder), state.entry.clone());
+        let record = Record::new(Some(&self.holder), &state.pending);
         let wrong_version = Version {
             tag: Some(format!("\"{}\"", Uuid::nil().simple())),
             generation: Some("1".into()),

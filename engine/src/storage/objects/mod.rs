@@ -7,7 +7,7 @@
 //! | A line is appended to the journal | The file is put again, on the condition that it is unchanged |
 //! | Folders are made and synced | There are none |
 //! | A folder is renamed | Its objects are copied and removed (`moving`) |
-//! | The system holds the writer's lock | The writer renews a `lease` |
+//! | The system holds the writer's lock | The writer renews a `lease`, which lies in the `lease_object` |
 //!
 //! Each call costs a round trip, so the holder of the lease keeps what is `known`, `reading`
 //! makes several calls at once, and a scan fetches its files `ahead`.
@@ -15,6 +15,7 @@
 mod ahead;
 mod known;
 mod lease;
+mod lease_object;
 mod moving;
 mod reading;
 mod uploads;
@@ -29,7 +30,9 @@ use object_store::path::Path as Key;
 
 use self::ahead::ReadAhead;
 use self::known::{Known, split};
-use self::lease::{Lease, LeaseObject, Renewer};
+use self::lease::{Lease, Renewer};
+use self::lease_object::LeaseObject;
+use self::reading::Overview;
 use self::uploads::Uploads;
 use self::writing::NotCreated;
 use super::{Address, Bucket, IfExists, Lock, Step, Storage, in_doubt};
@@ -49,13 +52,15 @@ pub(crate) struct ObjectStorage {
     ahead: ReadAhead,
     /// Present while this process holds the lease.
     held: Arc<Mutex<Option<Held>>>,
-    /// The folder that was half moved when a reader last listed the warehouse.
-    incomplete: Mutex<Option<Key>>,
+    /// What a reader has last seen of the warehouse's own folder.
+    overview: Mutex<Option<Overview>>,
 }
 
 struct Held {
     lease: Arc<Lease>,
     known: Known,
+    /// The first failure of a read or a listing.
+    failed_read: Option<String>,
 }
 
 /// Releases the lease when it is dropped.
@@ -75,7 +80,7 @@ impl ObjectStorage {
             bucket,
             root,
             held: Arc::default(),
-            incomplete: Mutex::default(),
+            overview: Mutex::default(),
         })
     }
 
@@ -124,6 +129,21 @@ impl ObjectStorage {
         Some(work(&mut locked(&self.held).as_mut()?.known))
     }
 
+    /// Another thread may have lost the lease without knowing it yet. It must end first, or it would
+    /// go on under this one.
+    fn hold(&self, own: Held, runtime: &Runtime) -> Result<()> {
+        loop {
+            let mut held = locked(&self.held);
+            if held.is_none() {
+                *held = Some(own);
+                return Ok(());
+            }
+            drop(held);
+            runtime.cancellation.check()?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     /// Settles whatever the last writer has left open, before anything of the warehouse is read.
     fn take_over(&self, lease: &Lease) -> io::Result<()> {
         self.fence(lease)?;
@@ -150,7 +170,8 @@ impl Storage for ObjectStorage {
         let failure = Error::on("write", path);
         let key = self.key(path).map_err(&failure)?;
         if if_exists == IfExists::Replace {
-            return self.replace(&key, bytes).map_err(failure);
+            let replaced = self.check_reads().and_then(|()| self.replace(&key, bytes));
+            return replaced.map_err(failure);
         }
         self.create(&key, bytes).map_err(|why| match why {
             NotCreated::Surely(cause) => failure(cause),
@@ -197,7 +218,7 @@ impl Storage for ObjectStorage {
         let (above, name) = split(&folder);
         // A table's own folder may have thousands of objects, and the warehouse's has few.
         if above == self.root.key {
-            return Ok(self.names(&above)?.contains(&name));
+            return self.has_table_folder(&name);
         }
         Ok(!self.names(&folder)?.is_empty())
     }
@@ -222,22 +243,25 @@ impl Storage for ObjectStorage {
         let object = self.lease_object().map_err(&failure)?;
         let (lease, handover) = Lease::take(object, runtime, &failure)?;
         let lease = Arc::new(lease);
-        *locked(&self.held) = Some(Held {
-            lease: lease.clone(),
-            known: Known::with_handover(&handover),
-        });
         let mut release = Release {
             held: self.held.clone(),
             lease: lease.clone(),
             renewer: None,
         };
         release.renewer = Some(Renewer::start(lease.clone()).map_err(&failure)?);
-        self.take_over(&lease).map_err(&failure)?;
+        let own = Held {
+            lease: lease.clone(),
+            known: Known::with_handover(&handover),
+            failed_read: None,
+        };
+        self.hold(own, runtime)?;
+        self.take_over(&lease)
+            .map_err(Error::on("finish what the last writer has left in", folder))?;
         Ok(Lock::until_dropped(release))
     }
 
-    fn is_locked(&self, _folder: &Path) -> bool {
-        self.lease_object().is_ok_and(|object| object.is_held())
+    fn is_locked(&self, _folder: &Path) -> io::Result<bool> {
+        self.lease_object()?.is_held()
     }
 }
 

@@ -15,8 +15,6 @@ use crate::storage::if_found;
 const VOID_ENTRY: &str =
     "{\"commitInfo\":{\"timestamp\":0,\"operation\":\"FENCE\",\"engineInfo\":\"rulefold\"}}\n";
 
-const FIRST_ENTRY: &str = "00000000000000000000.json";
-
 /// How often a put on a condition is tried while its outcome is unclear.
 const ATTEMPTS: usize = 6;
 
@@ -50,21 +48,26 @@ impl ObjectStorage {
     }
 
     pub(super) fn replace(&self, key: &Key, bytes: &[u8]) -> io::Result<()> {
-        self.check_lease()?;
-        self.put_noted(key, Bytes::copy_from_slice(bytes), Condition::Always)
+        self.update(key, |_| bytes.to_vec())
     }
 
-    /// An object cannot grow, so it is put again, on the condition that nobody else has changed it.
+    /// An object cannot grow, so it is put again.
     pub(super) fn append(&self, key: &Key, more: &[u8]) -> io::Result<()> {
+        self.update(key, |earlier| [earlier, more].concat())
+    }
+
+    /// Puts new bytes in place of an object's, on the condition that it has not changed. So a call
+    /// that arrives late cannot undo what the next writer has done.
+    fn update(&self, key: &Key, changed: impl Fn(&[u8]) -> Vec<u8>) -> io::Result<()> {
         self.check_lease()?;
         let mut earlier = if_found(self.content(key))?;
         let mut attempt = 1;
         loop {
             let (bytes, condition) = match earlier {
                 Some(Content { bytes, version }) => {
-                    ([&bytes, more].concat(), Condition::Unchanged(version))
+                    (changed(&bytes), Condition::Unchanged(version))
                 }
-                None => (more.to_vec(), Condition::Absent),
+                None => (changed(&[]), Condition::Absent),
             };
             let bytes = Bytes::from(bytes);
             let Err(error) = self.put_noted(key, bytes.clone(), condition) else {
@@ -88,6 +91,7 @@ impl ObjectStorage {
         let announce = || {
             let lease = self.own_lease()?;
             lease.check()?;
+            self.check_reads()?;
             lease.announce(self.name_within(key)?)?;
             Ok(lease)
         };
@@ -110,14 +114,26 @@ impl ObjectStorage {
             return Ok(());
         };
         let key = self.key_of_name(&entry)?;
-        let (log, name) = split(&key);
-        // Someone may have removed the table since, and a lone later entry would be a damaged log.
-        let has_table = name == FIRST_ENTRY || !self.names(&log)?.is_empty();
-        if has_table {
+        if self.follows_an_entry(&key)? {
+            // On a server that ignores the condition, the void entry would replace a commit.
+            lease.check()?;
             self.fill(&key, VOID_ENTRY.as_bytes())?;
         }
         lease.settle();
         Ok(())
+    }
+
+    /// Someone may have removed the table since, or restored a backup of it. A later entry would then
+    /// leave a gap in its log.
+    fn follows_an_entry(&self, entry: &Key) -> io::Result<bool> {
+        let (log, name) = split(entry);
+        let digits = name.trim_end_matches(".json");
+        let version: u64 = digits.parse().map_err(io::Error::other)?;
+        let Some(before) = version.checked_sub(1) else {
+            return Ok(true);
+        };
+        let before = log.join(format!("{before:0width$}.json", width = digits.len()));
+        Ok(self.bucket.wait(self.bucket.head(&before))?.is_some())
     }
 
     /// Puts an object unless there is one, and gives the bytes that it then has. A put that has
@@ -145,6 +161,7 @@ impl ObjectStorage {
                 self.uploads.give_up(key);
             }
             self.check_lease()?;
+            self.check_reads()?;
             let removed = self.bucket.wait(self.bucket.remove(some));
             self.with_known(|known| {
                 for key in some {
