@@ -21,8 +21,8 @@ use crate::storage::FetchingAhead;
 enum OpenFile {
     /// A workbook has a layout for each sheet that is read, and any other file has one.
     Text(Vec<Layout>),
-    Parquet(ParquetFile),
-    Table(OpenTable),
+    Parquet(Box<ParquetFile>),
+    Table(Box<OpenTable>),
 }
 
 /// The part of an open file that one thread reads at a time.
@@ -53,14 +53,14 @@ impl OpenFile {
                 let parquet = ParquetFile::open(file, number, wanted)?;
                 match parquet.settle_totals(cells, wanted)? {
                     Some(copy) => OpenFile::Text(vec![copy]),
-                    None => OpenFile::Parquet(parquet),
+                    None => OpenFile::Parquet(Box::new(parquet)),
                 }
             }
             Format::Delta => {
                 let table = file.table();
                 let table =
                     table.ok_or_else(|| Error::internal("a file is read as a Delta table"))?;
-                OpenFile::Table(OpenTable::open(table, number, wanted)?)
+                OpenFile::Table(Box::new(OpenTable::open(table, number, wanted)?))
             }
         })
     }

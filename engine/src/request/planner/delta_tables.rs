@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::request::order::need_beyond_keys;
 use crate::request::plan::{Guard, GuardCondition, RecomputeCause, TableChanges};
 use crate::source::Gap;
+use crate::storage::NoAnswer;
 use crate::table::{DeltaPosition, DeltaPositions, TakenWith};
 use crate::view::Arrival;
 
@@ -202,7 +203,11 @@ impl Planner<'_> {
         let mut versions = BTreeMap::new();
         for source in self.catalog.delta_tables_of(load) {
             let position = positions.get(&self.definition.model.sources[source].name.key());
-            let (Some(position), Ok(Some(table))) = (position, catalog.delta_table(source)) else {
+            let table = match catalog.delta_table(source) {
+                Err(error) if error.detail::<NoAnswer>().is_some() => return Err(error),
+                found => found.ok().flatten(),
+            };
+            let (Some(position), Some(table)) = (position, table) else {
                 return Ok(None);
             };
             // While no row has changed, the latest version will do, and no vacuum takes that.

@@ -21,7 +21,7 @@ use crate::runtime::locked;
 use crate::source::SourceFile;
 use crate::source::find::DELTA_LOG;
 use crate::source::object::{self, address_of};
-use crate::storage::{Bucket, without_secrets};
+use crate::storage::{Bucket, NoAnswer, without_secrets};
 use crate::text::digest;
 
 /// How many files of the log are read at once.
@@ -171,7 +171,11 @@ impl Log {
 
     fn call<T>(&self, body: impl FnOnce(&dyn Engine) -> KernelResult<T>) -> Result<T> {
         contained(&self.name, || {
-            body(&*self.engine).map_err(|error| self.unreadable(without_backtrace(&error)))
+            body(&*self.engine).map_err(|error| match without_backtrace(&error) {
+                // A file that is not there has an error of its own.
+                cause @ KernelError::ObjectStore(_) => self.unreadable(cause).with_detail(NoAnswer),
+                cause => self.unreadable(cause),
+            })
         })
     }
 }

@@ -30,6 +30,7 @@ pub(super) use self::read::OpenTable;
 use super::columns::Wanted;
 use super::{SourceFile, Stamp, Supplier};
 use crate::error::{Error, Result};
+use crate::storage::NoAnswer;
 use crate::table::DeltaPosition;
 
 /// The detail of the error which says that earlier rows of the table of this name cannot be read.
@@ -149,12 +150,15 @@ impl DeltaTable {
         {
             return Ok(None);
         }
-        let Ok(table) = self.at(position.version) else {
-            return Ok(None);
-        };
-        let is_there = |file: &DataFile| table.log.file(&file.path).is_ok();
-        let is_whole = (table.files()).is_ok_and(|files| files.par_iter().all(is_there));
-        Ok(is_whole.then_some(table))
+        let whole = self.at(position.version).and_then(|table| {
+            let find = |file: &DataFile| table.log.file(&file.path).map(drop);
+            table.files()?.par_iter().try_for_each(find)?;
+            Ok(table)
+        });
+        match whole {
+            Err(error) if error.detail::<NoAnswer>().is_some() => Err(error),
+            other => Ok(other.ok()),
+        }
     }
 
     /// `None` if the log does not count the rows of every file.
@@ -199,8 +203,10 @@ impl DeltaTable {
     /// The error of one of its files. Those of earlier versions go with a vacuum, which is no damage.
     fn failure(&self, error: Error) -> Error {
         match self.earlier {
-            Some(_) => error.with_detail(PastIsGone(self.name().into())),
-            None => error,
+            Some(_) if error.detail::<NoAnswer>().is_none() => {
+                error.with_detail(PastIsGone(self.name().into()))
+            }
+            _ => error,
         }
     }
 }
