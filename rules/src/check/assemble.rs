@@ -4,10 +4,11 @@
 use std::collections::BTreeSet;
 
 use super::Checker;
+use super::lookup::described_lookup;
 use super::readings::{Mark, distinct_inputs};
 use super::scope::ScopeKind;
 use crate::diagnostic::Span;
-use crate::model::Field;
+use crate::model::{Field, LookedUpIn};
 use crate::program::{
     Act, Expr, Input, Node, Output, Place, Program, Slot, Stage, Stmt, Tally, TallyKind,
 };
@@ -50,8 +51,13 @@ impl<'a> Checker<'a> {
             read_as,
             label,
         });
-        if field.derivation.is_looked_up {
-            self.program.marks.looked_up.push(slot);
+        if let Some(place) = field.derivation.looked_up {
+            let lookup = match place {
+                LookedUpIn::Store(store) => described_lookup(&self.model.stores[store]),
+                LookedUpIn::Unnamed => "lookup".into(),
+            };
+            let origin = format!("`{}` comes from an earlier {lookup}", field.name);
+            self.program.marks.looked_up.push((slot, origin));
         }
         if field.ty == Type::Timestamp && self.rows.is_some_and(|rows| rows.needs_exits) {
             self.zone();

@@ -124,6 +124,10 @@ impl Checker<'_> {
         let lookup = self.lookup_table(store);
         let (column, _) = self.program.lookups[lookup].fields.insert_full(field);
         let misses = if counts_misses {
+            self.program
+                .marks
+                .lookups
+                .insert(lookup, described_lookup(definition));
             let kind = TallyKind::Miss(definition.name.text.clone());
             Some(self.tally(kind, span, self.label.clone()))
         } else {
@@ -222,4 +226,14 @@ fn check_probe(
 
 fn wrong_arguments(span: Span, message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
     Diagnostic::new(Code::Arguments, span, message).help(help)
+}
+
+/// What a message calls a lookup in this store. It has no article.
+pub(super) fn described_lookup(store: &Store) -> String {
+    let key = store.key.iter().map(|&place| &store.fields[place].name);
+    let names: Vec<String> = key.map(|name| format!("`{name}`")).collect();
+    if names.is_empty() {
+        return format!("lookup in `{}`", store.name);
+    }
+    format!("lookup in `{}` by {}", store.name, names.join(" and "))
 }

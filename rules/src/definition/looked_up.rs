@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 
 use super::Definition;
-use crate::model::{EnrichmentId, Job, LoadId, StoreId};
+use crate::model::{EnrichmentId, Job, LoadId, LookedUpIn, StoreId};
 use crate::program::flow;
 use crate::view::Needs;
 
 impl Definition {
-    /// Marks those fields in the model. True if a field that the project reads was not marked when
+    /// Marks those fields in the model. True if a field that the project reads was not marked so when
     /// that was checked.
     pub(super) fn mark_looked_up_fields(&mut self) -> bool {
         let read = self.stores_that_are_read();
@@ -23,10 +23,11 @@ impl Definition {
                 Job::Enrichment(id) => self.looked_up_by_enrichment(id),
                 Job::Publication(_) => continue,
             };
-            for place in places {
+            for (place, found) in places {
                 let derivation = &mut self.model.stores[store].fields[place].derivation;
-                has_new |= !derivation.is_looked_up && read.contains(&store);
-                derivation.is_looked_up = true;
+                let looked_up = Some(derivation.looked_up.map_or(found, |known| known.or(found)));
+                has_new |= derivation.looked_up != looked_up && read.contains(&store);
+                derivation.looked_up = looked_up;
             }
         }
         has_new
@@ -50,29 +51,27 @@ impl Definition {
         stores
     }
 
-    fn looked_up_by_load(&self, id: LoadId) -> (StoreId, Vec<usize>) {
+    fn looked_up_by_load(&self, id: LoadId) -> (StoreId, Vec<(usize, LookedUpIn)>) {
         let load = &self.model.transformations[id];
         let (_, inputs) = self.model.describe(load.source);
         let field_count = self.model.stores[load.target].fields.len();
         let mut places = Vec::new();
         for outputs in flow::nulls_in_outputs(&self.plans[id].program) {
             for (place, nulls) in outputs.iter().enumerate().take(field_count) {
-                if flow::is_looked_up(nulls, |input| inputs[input].derivation.is_looked_up) {
-                    places.push(place);
-                }
+                let found = flow::looked_up_in(nulls, |input| inputs[input].derivation.looked_up);
+                places.extend(found.map(|found| (place, found)));
             }
         }
         (load.target, places)
     }
 
-    fn looked_up_by_enrichment(&self, id: EnrichmentId) -> (StoreId, Vec<usize>) {
+    fn looked_up_by_enrichment(&self, id: EnrichmentId) -> (StoreId, Vec<(usize, LookedUpIn)>) {
         let enrichment = &self.enrichments[id];
         let relation = &enrichment.relation;
         let mut places = Vec::new();
         for (&place, output) in enrichment.fields.iter().zip(&relation.outputs) {
-            if output.is_some_and(|id| relation.columns[id].derivation.is_looked_up) {
-                places.push(place);
-            }
+            let found = output.and_then(|id| relation.columns[id].derivation.looked_up);
+            places.extend(found.map(|found| (place, found)));
         }
         (self.model.enrichments[id].target, places)
     }

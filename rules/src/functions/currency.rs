@@ -220,8 +220,9 @@ impl Translation {
         let fields = &model.stores[currency.store].fields;
         // A factor that the store does not have is the integer 1.
         let field_scale = |field: Option<usize>| fields[field?].ty.scale();
-        let is_looked_up =
-            |field: Option<usize>| field.is_some_and(|field| fields[field].derivation.is_looked_up);
+        let is_looked_up = |field: Option<usize>| {
+            field.is_some_and(|field| fields[field].derivation.looked_up.is_some())
+        };
         let result = match arguments[TO].constant_text() {
             Some(code) if currency.places.is_none() => Type::wide_decimal(places_of(code)),
             // The places are not known before the record is.

@@ -97,7 +97,7 @@ impl Machine<'_> {
             }
         }
         let null = if missed > 0 && misses.is_some() && ty.is_number() {
-            self.missed_number()
+            self.missed_number(lookup)
         } else {
             Cell::NULL
         };

@@ -41,10 +41,11 @@ pub struct LostOutputs {
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
     /// An earlier step or layer may have found no row. Such a column holds amounts as often as
-    /// rates, so a constant factor only scales it, and is not lost.
-    Unmatched,
-    /// A lookup has found no row.
-    Missed,
+    /// rates, so a constant factor only scales it, and is not lost. This is its index among the
+    /// program's looked-up inputs.
+    Unmatched(u32),
+    /// The program's lookup with this index has found no row.
+    Missed(u32),
     /// An operator has swallowed a number. This is the index of its [`Loss`].
     Lost(u32),
     /// A test of a blank text. ABAP would give `answer`.
@@ -56,8 +57,8 @@ impl Mark {
     /// greater cell is the one that matters more.
     fn cell(self) -> Cell {
         let (kind, index): (i128, u32) = match self {
-            Mark::Unmatched => (1, 0),
-            Mark::Missed => (2, 0),
+            Mark::Unmatched(input) => (1, input),
+            Mark::Missed(lookup) => (2, lookup),
             Mark::Lost(loss) => (3, loss),
             Mark::Doubt { answer, message } => (4 + i128::from(answer), message),
         };
@@ -72,8 +73,8 @@ impl Mark {
         let index = cell.integer() as u32;
         match cell.integer() >> 32 {
             0 => None,
-            1 => Some(Mark::Unmatched),
-            2 => Some(Mark::Missed),
+            1 => Some(Mark::Unmatched(index)),
+            2 => Some(Mark::Missed(index)),
             3 => Some(Mark::Lost(index)),
             kind => Some(Mark::Doubt {
                 answer: kind == 5,
@@ -150,12 +151,12 @@ impl Machine<'_> {
     }
 
     /// The NULL for the rows in which a lookup of a number has found nothing.
-    pub(super) fn missed_number(&mut self) -> Cell {
+    pub(super) fn missed_number(&mut self, lookup: usize) -> Cell {
         if !self.program.marks.follows_losses() {
             return Cell::NULL;
         }
         self.has_marks = true;
-        Mark::Missed.cell()
+        Mark::Missed(lookup as u32).cell()
     }
 
     /// Marks the NULLs of the inputs that a view or an earlier layer has looked up.
@@ -163,10 +164,10 @@ impl Machine<'_> {
         if !self.program.marks.follows_losses() {
             return;
         }
-        for &slot in &self.program.marks.looked_up {
+        for (&(slot, _), input) in self.program.marks.looked_up.iter().zip(0..) {
             for &row in rows {
                 if self.registers[slot][row as usize].is_null() {
-                    self.registers[slot][row as usize] = Mark::Unmatched.cell();
+                    self.registers[slot][row as usize] = Mark::Unmatched(input).cell();
                     self.has_marks = true;
                 }
             }
@@ -214,8 +215,8 @@ impl Machine<'_> {
             return if is_product { Cell::NULL } else { null };
         }
         let swallows = match Mark::of(null) {
-            Some(Mark::Missed) => true,
-            Some(Mark::Unmatched) => !is_product || !has_constant,
+            Some(Mark::Missed(_)) => true,
+            Some(Mark::Unmatched(_)) => !is_product || !has_constant,
             None => !is_product,
             Some(_) => false,
         };
@@ -291,7 +292,7 @@ impl Machine<'_> {
                 let cell = self.cell_at(operand, row);
                 let is_of_number = matches!(
                     Mark::of(cell),
-                    Some(Mark::Unmatched | Mark::Missed | Mark::Lost(_))
+                    Some(Mark::Unmatched(_) | Mark::Missed(_) | Mark::Lost(_))
                 );
                 if is_of_number && ty.is_number() {
                     null = weightier(null, cell);
@@ -433,6 +434,8 @@ impl Machine<'_> {
     #[cold]
     fn loss_message(&self, loss: u32, field: &str) -> String {
         const ADVICE: &str = "put NVL(…, 0) around each term that may be blank";
+        const NVL_FOR_A_FACTOR: &str =
+            ". NVL would hide every such gap, and is no remedy for a missing rate or price";
         let Some(loss) = self.losses.get(loss as usize) else {
             return format!(
                 "a NULL has swallowed a number on its way into the sum of `{field}`; {ADVICE}"
@@ -458,24 +461,29 @@ impl Machine<'_> {
         };
         let [left, right] = operands.map(|(ty, cell)| shown(ty, cell, &Heap::default()));
         let operation = format!("{left} {} {right}", operator.symbol());
-        let has_mark = |mark| {
-            operands
-                .iter()
-                .any(|&(_, cell)| Mark::of(cell) == Some(mark))
-        };
+        let marks = &self.program.marks;
         let is_product = matches!(operator, Arithmetic::Multiply | Arithmetic::Divide);
-        let advice = if has_mark(Mark::Missed) {
-            "a lookup has found no row, so add that row, \
-             or say what a miss stands for with NVL around the lookup"
-                .into()
-        } else if has_mark(Mark::Unmatched) && is_product {
-            "an earlier lookup has found no row, or a blank one, so add the value, \
-             or say what a miss stands for with NVL around the field"
-                .into()
-        } else if let Some(formula) = &chain.with_nvl {
-            format!("to count a blank as 0, write `{formula}`")
-        } else {
-            ADVICE.into()
+        let advice = match operands.iter().find_map(|&(_, cell)| Mark::of(cell)) {
+            Some(Mark::Missed(lookup)) => {
+                let lookup = marks.lookups.get(&(lookup as usize));
+                let lookup = lookup.map_or("lookup", String::as_str);
+                let otherwise = if is_product {
+                    NVL_FOR_A_FACTOR
+                } else {
+                    ", or say what a miss stands for with NVL around the lookup"
+                };
+                format!("the {lookup} has found no row, so add that row{otherwise}")
+            }
+            Some(Mark::Unmatched(input)) if is_product => {
+                let (_, origin) = &marks.looked_up[input as usize];
+                format!(
+                    "{origin}, which has found no row or a blank value, so add the value there{NVL_FOR_A_FACTOR}"
+                )
+            }
+            _ => match &chain.with_nvl {
+                Some(formula) => format!("to count a blank as 0, write `{formula}`"),
+                None => ADVICE.into(),
+            },
         };
         let formula = &chain.text;
         format!(

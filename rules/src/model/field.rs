@@ -1,6 +1,7 @@
 //! The fields of a source or store.
 
 use super::document::{Item, Table};
+use super::ids::StoreId;
 use super::{Aggregation, FieldType, Model, Named, find_field, name_taken};
 use crate::diagnostic::{Code, Diagnostic, Problems, Span};
 use crate::limits;
@@ -57,12 +58,31 @@ pub struct Field {
 /// What the formulas that read a column must know about the formula that has made it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Derivation {
-    /// Whether it is a number whose NULL may be that of a lookup which has found no row.
-    pub is_looked_up: bool,
+    /// Present if it is a number whose NULL may be that of a lookup which has found no row.
+    pub looked_up: Option<LookedUpIn>,
     /// Whether it is made from the date of the request, and from nothing of a row.
     pub is_of_today: bool,
     /// Where it has dropped the remainder of a division.
     pub integer_quotient: Option<Span>,
+}
+
+/// Where a number was looked up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LookedUpIn {
+    Store(StoreId),
+    /// In several stores, or in the source of an enrichment.
+    Unnamed,
+}
+
+impl LookedUpIn {
+    /// For a number that may come from either place.
+    pub fn or(self, other: LookedUpIn) -> LookedUpIn {
+        if self == other {
+            self
+        } else {
+            LookedUpIn::Unnamed
+        }
+    }
 }
 
 impl Field {

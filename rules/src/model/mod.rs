@@ -14,6 +14,7 @@
 //! - `history` turns a load's `history` into rules, and `control` reads controls.
 //! - `former_names` checks the keys `was` and `retired`, once all objects are known.
 //!
+//! `misplaced` explains a section that is written below another's heading.
 //! `placeholder` fills parameters and variables of the environment into paths.
 //!
 //! Reading goes on after a mistake, so that one run reports as many as it can. A wrong part is left
@@ -38,6 +39,7 @@ mod ids;
 mod keys;
 mod library;
 mod load_settings;
+mod misplaced;
 mod placeholder;
 mod project;
 mod reader;
@@ -56,7 +58,7 @@ pub use control::Control;
 pub use currency::Currency;
 pub use database::{Database, Publication, Selection};
 pub use enrichment::{Enrich, Enrichment, Scenario};
-pub(crate) use field::Derivation;
+pub(crate) use field::{Derivation, LookedUpIn};
 pub use field::{Exit, Field};
 pub use field_type::FieldType;
 pub use ids::{

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use super::{Act, Expr, Fate, Given, Group, Node, Output, Program, Routine, Slot, Stmt};
 use crate::diagnostic::Span;
-use crate::model::{ParameterId, StoreId};
+use crate::model::{LookedUpIn, ParameterId, StoreId};
 
 /// Something that a value is made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,16 +124,22 @@ pub(crate) fn comparisons_that_lose(program: &Program) -> Vec<(Span, BTreeSet<us
     comparisons
 }
 
-/// Whether a number with these origins of its NULL is a looked-up one, perhaps scaled or rounded.
-/// `is_looked_up` says that of the input at a place.
-pub(crate) fn is_looked_up(nulls: &Origins, is_looked_up: impl Fn(usize) -> bool) -> bool {
-    let is_a_miss = |origin: &Origin| match *origin {
-        Origin::Lookup { .. } => true,
-        Origin::Input(place) => is_looked_up(place),
-        _ => false,
-    };
+/// Where a number with these origins of its NULL was looked up, if it is a looked-up one, perhaps
+/// scaled or rounded. `of_input` says that of the input at a place.
+pub(crate) fn looked_up_in(
+    nulls: &Origins,
+    of_input: impl Fn(usize) -> Option<LookedUpIn>,
+) -> Option<LookedUpIn> {
     // What may have swallowed a number is guarded where it is calculated.
-    nulls.iter().any(is_a_miss) && !nulls.contains(&Origin::Loss)
+    if nulls.contains(&Origin::Loss) {
+        return None;
+    }
+    let places = nulls.iter().filter_map(|origin| match *origin {
+        Origin::Lookup { store, .. } => Some(LookedUpIn::Store(store)),
+        Origin::Input(place) => of_input(place),
+        _ => None,
+    });
+    places.reduce(LookedUpIn::or)
 }
 
 /// The fields that the program tests for NULL, among those that are numbers.

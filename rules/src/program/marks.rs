@@ -18,8 +18,10 @@ pub struct NullMarks {
     /// The same for comparisons, each with the outputs that it may deprive of a number.
     pub watched_comparisons: BTreeMap<Span, BTreeSet<usize>>,
     /// The slots of the inputs that a view or an earlier layer has looked up, and whose NULL so
-    /// stands for a miss.
-    pub looked_up: Vec<Slot>,
+    /// stands for a miss. Each has what a rejection says of where it comes from.
+    pub looked_up: Vec<(Slot, String)>,
+    /// What a rejection calls each of the program's own lookups.
+    pub lookups: BTreeMap<usize, String>,
     /// Whether some test may be NULL for a blank text although ABAP would find it true.
     pub doubts_blanks: bool,
     /// What a rejection says for each [`Doubt`](super::Doubt).

@@ -7,7 +7,7 @@ use super::columns::{Column, Columns};
 use super::{Builder, Reported};
 use crate::check::{Checker, Environment};
 use crate::diagnostic::{Diagnostic, Problems, Span};
-use crate::model::{Aggregation, Enrich, Enrichment, Field, JoinKind, Store, bad_step};
+use crate::model::{Aggregation, Enrich, Enrichment, Field, JoinKind, LookedUpIn, Store, bad_step};
 use crate::program::Expr;
 use crate::syntax::{Formula, Name, Script};
 use crate::value::Type;
@@ -172,7 +172,9 @@ impl Builder<'_> {
             checker.enriched_value(&assignment, old_place, matched_place)
         });
         let field = &mut self.fields[id];
-        field.derivation.is_looked_up |= is_copied && field.ty.is_number();
+        if is_copied && field.ty.is_number() {
+            field.derivation.looked_up = Some(LookedUpIn::Unnamed);
+        }
         id
     }
 }

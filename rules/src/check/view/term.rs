@@ -239,11 +239,11 @@ impl Checker<'_> {
         let numbers = &flow::numbers_in_outputs(&self.program)[0][0];
         self.refuse_quotient_with_places(numbers, field);
         let nulls = &flow::nulls_in_outputs(&self.program)[0][0];
-        let is_looked_up = flow::is_looked_up(nulls, |place| {
-            self.source_definition(place).derivation.is_looked_up
+        let looked_up = flow::looked_up_in(nulls, |place| {
+            self.source_definition(place).derivation.looked_up
         });
         Derivation {
-            is_looked_up,
+            looked_up,
             is_of_today: false,
             // One that has places has just been reported.
             integer_quotient: self

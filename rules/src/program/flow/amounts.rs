@@ -85,7 +85,8 @@ impl Flow<'_> {
             Origin::Input(field) if !has_constant => {
                 let looked_up = &self.program.marks.looked_up;
                 let mut inputs = self.program.inputs.iter();
-                inputs.any(|input| input.field == field && looked_up.contains(&input.slot))
+                let is_looked_up = |slot| looked_up.iter().any(|(own, _)| *own == slot);
+                inputs.any(|input| input.field == field && is_looked_up(input.slot))
             }
             _ => false,
         }
