@@ -152,6 +152,7 @@ fn read_document(
         file: files.add(&origin.name, text),
         text,
         problems,
+        misplaced: None,
     };
     reader.document(ignored_key)
 }

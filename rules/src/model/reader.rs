@@ -10,6 +10,7 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::document::{Item, ListItem, Table};
 use super::keys::{self, Key, Shape};
+use super::misplaced::{MisplacedLine, misplaced_lines};
 use crate::diagnostic::{Code, Diagnostic, Problems, Span};
 use crate::syntax::{Name, Script};
 use crate::value::decimal::MAX_SCALE;
@@ -21,13 +22,20 @@ pub(super) struct Reader<'a> {
     pub file: u32,
     pub text: &'a str,
     pub problems: &'a mut Problems,
+    /// These are looked for at the first mistake.
+    pub misplaced: Option<Vec<MisplacedLine>>,
 }
 
 impl Reader<'_> {
     /// The file's top-level table without `ignored_key`, or `None` if the file is not valid TOML.
     pub fn document(&mut self, ignored_key: Option<&str>) -> Option<Table> {
-        let parsed = DeTable::parse(self.text).map_err(|error| self.invalid_toml(&error));
-        let mut root = self.problems.note(parsed)?.into_inner();
+        let mut root = match DeTable::parse(self.text) {
+            Ok(parsed) => parsed.into_inner(),
+            Err(error) => {
+                self.report(self.invalid_toml(&error));
+                return None;
+            }
+        };
         if let Some(key) = ignored_key {
             root.remove(key);
         }
@@ -36,6 +44,20 @@ impl Reader<'_> {
             span: self.span(0..0),
         };
         Some(self.table(&root, keys::FILE, &owner))
+    }
+
+    /// Notes a mistake. In the key of a misplaced line, it gets that line's help.
+    fn report(&mut self, mut diagnostic: Diagnostic) {
+        let lines = self
+            .misplaced
+            .get_or_insert_with(|| misplaced_lines(self.text));
+        let place = diagnostic.span.start as usize;
+        if let Some(line) = lines.get(lines.partition_point(|line| line.key.end <= place))
+            && line.key.contains(&place)
+        {
+            diagnostic = diagnostic.help(&line.help);
+        }
+        self.problems.add(diagnostic);
     }
 
     fn invalid_toml(&self, error: &toml::de::Error) -> Diagnostic {
@@ -63,7 +85,7 @@ impl Reader<'_> {
         for (key, value) in table {
             let name = self.name(key);
             let Some(key) = declared.iter().find(|key| key.name == name.text) else {
-                self.problems.add(unknown_key(&name, declared));
+                self.report(unknown_key(&name, declared));
                 continue;
             };
             if let Some(item) = self.item(value, key.shape, &name) {
@@ -114,8 +136,7 @@ impl Reader<'_> {
         let item = self.item_of_shape(value, shape, key);
         if item.is_none() {
             let span = self.span(value.span());
-            self.problems
-                .add(wrong_shape(value.get_ref(), shape, key, span));
+            self.report(wrong_shape(value.get_ref(), shape, key, span));
         }
         item
     }
