@@ -1,6 +1,6 @@
 //! `rollback`: returns a store to its state before a request, with all that depends on that.
 
-use crate::control::Closed;
+use crate::control::{Actor, Closed};
 use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::request::{LiveListing, lost_by_rollback};
@@ -63,7 +63,7 @@ pub(crate) fn rollback(workspace: &Workspace, options: &Rollback) -> Result<Vec<
     let catalog = Catalog::current(workspace);
     for store in &plan.stores {
         if let Some(id) = workspace.model().stores.id_of(&store.now.name)
-            && let Some(closed) = Closed::of(&catalog, id, "the rollback")
+            && let Some(closed) = Closed::of(&catalog, id, Actor::Rollback)
         {
             match store.changed_files(&catalog.schema(id))? {
                 Some(changes) => closed.check_changes(&store.now, &changes)?,

@@ -16,8 +16,8 @@ use rulefold_rules::value::{Cell, Conversion, Heap, Type, printed};
 use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::rows::{BatchPackage, Column, ExternalSort, NoStates, Schema, Selected, SortLayout};
-use crate::table::{DataFile, Extra, Table};
-use crate::text::json;
+use crate::table::{Change, DataFile, Extra, Table};
+use crate::text::{counted, json};
 
 /// The columns of a closed row while two versions are compared.
 mod column {
@@ -30,6 +30,22 @@ mod column {
     pub const COUNT: usize = 3;
 }
 
+/// What would change the rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Actor {
+    Request,
+    Rollback,
+}
+
+impl Actor {
+    fn described(self) -> &'static str {
+        match self {
+            Actor::Request => "the request",
+            Actor::Rollback => "the rollback",
+        }
+    }
+}
+
 /// A store's `closed`, ready to be tried.
 pub(crate) struct Closed<'a> {
     catalog: &'a Catalog<'a>,
@@ -38,13 +54,12 @@ pub(crate) struct Closed<'a> {
     schema: Schema,
     query: &'a Query,
     formula: &'a str,
-    /// What would change the rows.
-    actor: &'static str,
+    actor: Actor,
 }
 
 impl<'a> Closed<'a> {
     /// `None` if the store has no `closed`.
-    pub fn of(catalog: &'a Catalog<'a>, store: StoreId, actor: &'static str) -> Option<Closed<'a>> {
+    pub fn of(catalog: &'a Catalog<'a>, store: StoreId, actor: Actor) -> Option<Closed<'a>> {
         let definition = &catalog.workspace.definition;
         Some(Closed {
             catalog,
@@ -76,10 +91,45 @@ impl<'a> Closed<'a> {
         let found: Option<Result<String>> = changes
             .par_iter()
             .find_map_first(|file| first_closed(file).transpose());
-        match found.transpose()? {
-            Some(row) => Err(self.refusal_of_change(&row)?),
-            None => Ok(()),
+        let Some(mut rows) = found.transpose()? else {
+            return Ok(());
+        };
+        // The changes of a rollback may have one row once for each of its requests.
+        if self.actor == Actor::Request {
+            let others = self
+                .count_closed(table, changes, &context)?
+                .saturating_sub(1);
+            let inputs = &self.query.program.inputs;
+            let is_exact = inputs
+                .iter()
+                .all(|input| schema.order().contains(&input.field));
+            if others > 0 {
+                let bound = if is_exact { "" } else { "at least " };
+                rows += &format!(", and {bound}{} more", counted(others, ""));
+            }
         }
+        Err(self.refusal_of_change(&rows)?)
+    }
+
+    /// How many closed rows a request changes. If it closes some rows and opens others, by a field
+    /// outside the key, there are more.
+    fn count_closed(&self, table: &Table, changes: &[DataFile], context: &Context) -> Result<u64> {
+        let fields = self.naming_fields(&self.schema);
+        let (mut whole, mut before, mut after) = (0, 0, 0);
+        for file in changes {
+            self.catalog.runtime().cancellation.check()?;
+            let rows = table.read_changes(file, &self.schema)?;
+            let kinds = &rows.columns[self.schema.fields.len()];
+            let name_of = |row| self.schema.describe(&fields, &rows, row);
+            for row in self.closed_among(&rows, context, &name_of)? {
+                match kinds[row as usize] {
+                    kind if kind == Change::Before.cell() => before += 1,
+                    kind if kind == Change::After.cell() => after += 1,
+                    _ => whole += 1,
+                }
+            }
+        }
+        Ok(whole + u64::max(before, after))
     }
 
     /// Fails unless two versions of the store have the same closed rows.
@@ -228,16 +278,30 @@ impl<'a> Closed<'a> {
     fn refusal_of_change(&self, row: &str) -> Result<Error> {
         let words: Vec<&str> = self.formula.split_whitespace().collect();
         let mut rule = words.join(" ");
-        for (name, value) in self
-            .catalog
-            .taken_with(&self.query.program.givens)?
-            .parameters
-        {
+        let program = &self.query.program;
+        let mut switches = Vec::new();
+        for (name, value) in self.catalog.taken_with(&program.givens)?.parameters {
             rule += &format!(", with ${name} = {value}");
+            switches.push(format!("for one command with `--set {name}=…`"));
         }
+        // Beside a parameter, a store usually only spares a new warehouse its first load.
+        if switches.is_empty() {
+            let stores = &self.catalog.model().stores;
+            let looked_up = program.lookups.iter();
+            switches.extend(looked_up.map(|lookup| format!("in `{}`", stores[lookup.store].name)));
+        }
+        if switches.is_empty() {
+            switches.push("by changing that formula".into());
+        }
+        let retreat = match self.actor {
+            Actor::Request => "Undo the change that has led to this",
+            Actor::Rollback => "Leave those requests as they are",
+        };
+        let switches = switches.join(" or ");
         Ok(Error::failed(format!(
-            "{} would change a closed row of `{}`, the one with {row}; its `closed` is {rule}",
-            self.actor,
+            "{} would change a closed row of `{}`, the one with {row}; its `closed` is {rule}. \
+             {retreat}, or reopen what is closed {switches}",
+            self.actor.described(),
             self.store_name()
         )))
     }
@@ -246,7 +310,7 @@ impl<'a> Closed<'a> {
         Error::failed(format!(
             "{} may change closed rows of `{}`, which cannot be compared, because {why}. \
              {remedy}. To go on without that comparison, take `closed` off the store for this one command",
-            self.actor,
+            self.actor.described(),
             self.store_name()
         ))
     }

@@ -25,7 +25,7 @@ use rulefold_rules::data::Batch;
 use rulefold_rules::model::StoreId;
 use rulefold_rules::view::{CheckedControl, Scope};
 
-pub(crate) use self::closed::Closed;
+pub(crate) use self::closed::{Actor, Closed};
 use self::quick::QuickTrial;
 use self::touched::Draft;
 use crate::dataset::Catalog;
@@ -80,7 +80,7 @@ impl<'a> Controls<'a> {
     /// Fails if the request changes a closed row or breaks a control, and gives the warnings of the
     /// controls that only warn. With `discards_stored`, none of the stored files stays.
     pub fn check(&self, effect: &Effect, discards_stored: bool) -> Result<Vec<Message>> {
-        let closed = Closed::of(self.catalog, self.store, "the request");
+        let closed = Closed::of(self.catalog, self.store, Actor::Request);
         if self.trials.is_empty() && closed.is_none() {
             return Ok(Vec::new());
         }
