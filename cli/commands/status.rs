@@ -23,10 +23,9 @@ pub fn execute(invocation: &mut Invocation) -> Outcome {
     let standings = invocation.project()?.status()?;
     let printed = invocation.print_rows(HEADINGS, standings.iter().map(row));
     // A failure comes before a failure to print, so that a closed pipe cannot hide it.
-    if standings
-        .iter()
-        .any(|standing| standing.has_failed || standing.stacked > 0)
-    {
+    if standings.iter().any(|standing| {
+        standing.has_failed || standing.stacked > 0 || !standing.overlooked.is_empty()
+    }) {
         return Ok(Status::Failed);
     }
     printed?;
@@ -37,10 +36,15 @@ fn row(standing: &Standing) -> Vec<String> {
     let last = standing.last_request.as_ref();
     let number = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
     let left_out = standing.left_out_for.as_ref();
-    let message = match last {
-        Some(request) if standing.has_failed => requests::message(request),
-        _ => standing.obstacle.clone().unwrap_or_default(),
-    };
+    let mut messages = standing.overlooked.clone();
+    match last {
+        Some(request) if standing.has_failed => messages.insert(0, requests::message(request)),
+        _ => messages.extend(standing.obstacle.clone()),
+    }
+    let is_over = last.is_some_and(|request| request.status == rulefold_engine::Status::Failed);
+    if messages.is_empty() && is_over {
+        messages.push("a run since that failure has found nothing to do".into());
+    }
     vec![
         standing.name.clone(),
         standing.target.clone(),
@@ -53,6 +57,6 @@ fn row(standing: &Standing) -> Vec<String> {
         number(standing.files),
         number(standing.changes),
         standing.stacked.to_string(),
-        message,
+        messages.join(". "),
     ]
 }

@@ -55,5 +55,6 @@ fn standing_json(standing: &Standing) -> Value {
         "changes": standing.changes,
         "stacked": standing.stacked,
         "obstacle": standing.obstacle,
+        "overlooked": standing.overlooked,
     })
 }

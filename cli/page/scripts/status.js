@@ -16,13 +16,14 @@ const STANDING_COLUMNS = [
 const standingOf = (name) => findNamed(warehouse.standings, name);
 
 // These are the cases in which `rulefold status` exits 1.
-const needsAttention = (standing) => standing.hasFailed || standing.stacked > 0;
+const needsAttention = (standing) => standing.hasFailed || standing.stacked > 0 || standing.overlooked.length > 0;
 
 function standingMessages(standing) {
   const messages = [];
   if (standing.leftOutFor) messages.push(`It was left out, because it depends on ${standing.leftOutFor}, which failed.`);
   if (standing.hasFailed) messages.push(...standing.last.messages);
   else if (standing.obstacle) messages.push(standing.obstacle);
+  messages.push(...standing.overlooked);
   return messages;
 }
 

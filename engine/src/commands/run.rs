@@ -8,7 +8,8 @@ use super::publish::{Published, Publisher, Sent};
 use crate::error::{Error, Result};
 use crate::report::{RecordStatus, Report, Status};
 use crate::request::{
-    Choices, Cluster, DriverCause, Parameters, Profile, Task, check_frame_order, stage_frames,
+    Choices, Cluster, DriverCause, LiveListing, Parameters, Profile, Task, check_frame_order,
+    overlooked_files, stage_frames,
 };
 use crate::runtime::{Event, now_micros};
 use crate::table::{Table, TableDirectory};
@@ -98,6 +99,7 @@ pub(crate) fn run(
         requester,
         last_run: last_run.clone(),
         has_stacked_records: false,
+        has_overlooked_files: false,
     };
     while let Some(turn) = runner.scheduler.next_turn() {
         workspace.runtime.cancellation.check()?;
@@ -112,6 +114,11 @@ pub(crate) fn run(
     if options.strict && runner.has_stacked_records {
         return Err(Error::failed(
             "an error stack holds records, and `--strict` makes that warning an error",
+        ));
+    }
+    if options.strict && runner.has_overlooked_files {
+        return Err(Error::failed(
+            "files wait for a run with other parameters, and `--strict` makes that warning an error",
         ));
     }
     Ok(Finished {
@@ -164,6 +171,7 @@ struct Runner<'a> {
     requester: Requester<'a>,
     last_run: LastRun,
     has_stacked_records: bool,
+    has_overlooked_files: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -222,6 +230,7 @@ impl<'a> Runner<'a> {
         }
         if let Some(table) = &target {
             self.warn_of_stacks(turn.jobs(), table);
+            self.warn_of_overlooked_files(turn.jobs(), table);
         }
         if self.has_failed_since(before) {
             self.scheduler.note_failure(turn);
@@ -271,6 +280,30 @@ impl<'a> Runner<'a> {
                 self.has_stacked_records = true;
                 let records = counted(stack.records(), "record");
                 self.requester.warn(format!("the error stack of `{name}` holds {records}; `rulefold errors {name}` shows them"));
+            }
+        }
+    }
+
+    fn warn_of_overlooked_files(&mut self, jobs: &[JobId], target: &Table) {
+        for &job in jobs {
+            let Job::Load(load) = self.workspace.model().jobs[job] else {
+                continue;
+            };
+            let name = self.name_of(job);
+            let listing = LiveListing::new(self.workspace);
+            let warnings = match overlooked_files(&self.requester.catalog(), &listing, target, load)
+            {
+                Ok(found) => found
+                    .iter()
+                    .map(|files| format!("`{name}` is not up to date: {}", files.message()))
+                    .collect(),
+                Err(error) => vec![format!(
+                    "`{name}` cannot check the files that it has taken with other parameters: {error}"
+                )],
+            };
+            for warning in warnings {
+                self.has_overlooked_files = true;
+                self.requester.warn(warning);
             }
         }
     }

@@ -7,7 +7,7 @@ use rulefold_rules::model::{Job, JobId, LoadId};
 use crate::dataset::Catalog;
 use crate::error::Result;
 use crate::report::{RecordStatus, Request, RequestRecord};
-use crate::request::{Choices, LiveListing, PlanOptions, Task, plan};
+use crate::request::{Choices, LiveListing, Overlooked, PlanOptions, Task, overlooked_files, plan};
 use crate::table::{Content, Delivery, TakenFile};
 use crate::warehouse::{self, LastRun};
 use crate::workspace::Workspace;
@@ -30,6 +30,8 @@ pub struct Standing {
     pub stacked: u64,
     /// Why its next request would be refused, or why it is not known what waits.
     pub obstacle: Option<String>,
+    /// The files that wait for a run with other parameters, with the command for each value.
+    pub overlooked: Vec<String>,
 }
 
 /// The jobs in the order in which they run, and then the controls that have failed.
@@ -167,7 +169,12 @@ impl Survey<'_> {
         if let Job::Load(load) = job
             && needs.sources.iter().any(is_file)
         {
-            standing.files = Some(self.waiting_files(load)?);
+            let target = self.catalog.table(model.transformations[load].target)?;
+            let listing = LiveListing::new(workspace);
+            let overlooked = overlooked_files(&self.catalog, &listing, &target, load)?;
+            standing.overlooked = overlooked.iter().map(Overlooked::message).collect();
+            let of_other_values: u64 = overlooked.iter().map(Overlooked::file_count).sum();
+            standing.files = Some(self.waiting_files(load)? + of_other_values);
         }
         Ok(())
     }

@@ -39,6 +39,7 @@ pub(crate) use planner::{
     Choices, Listing, LiveListing, Locator, PlanOptions, Task, jobs_of_rebuild, lost_by_rollback,
     plain_name, plan, stretches_of_files,
 };
+pub(crate) use planner::{Overlooked, overlooked_files};
 pub(crate) use posting::file_rows;
 pub(crate) use profile::{Phase, Profile};
 pub(crate) use stack::{HeldKeys, Origins, Stack, StackedRecord, erase_records};

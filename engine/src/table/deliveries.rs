@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Extent, ReadRange, TableVersions};
 use super::{LineSet, StackFiles};
+use crate::text::counted;
 
 /// Never used twice within a store's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -255,8 +256,11 @@ impl Snapshot {
         if !slice.is_empty() {
             described += &format!(" for {}", slice.join(", "));
         }
-        if let Some(file) = self.files.last() {
+        if let Some((file, others)) = self.files.split_last() {
             described += &format!(" from {}", file.name);
+            if !others.is_empty() {
+                described += &format!(" and {}", counted(others.len() as u64, "more file"));
+            }
         }
         described
     }

@@ -158,6 +158,19 @@ impl Workspace {
         Ok(files)
     }
 
+    /// The files that the wildcards of a source's `path` find with any values of its parameters. A
+    /// path without wildcards has none. `None` if they cannot be listed.
+    pub fn files_of_any_values(&self, source: SourceId) -> Option<Vec<SourceFile>> {
+        let source = &self.model().sources[source];
+        let written = &source.path.as_ref()?.text;
+        let may_have_wildcards = written.contains(['*', '?', '[', '{']);
+        if !may_have_wildcards || (self.sources.is_scenario && self.has_address(source)) {
+            return Some(Vec::new());
+        }
+        let pattern = self.model().any_path_of(source, &variable)?;
+        self.sources.finder.find(&pattern).ok()
+    }
+
     /// Refuses to write a file where it would replace or become a source's file, or lie among those
     /// of the warehouse.
     pub fn check_may_export_to(&self, path: &Path) -> Result<()> {

@@ -19,6 +19,7 @@
 //! | `withdraw` and `delete` | `past`, with `restoration` and `step` |
 //!
 //! `unchanged` tells when a load that reads all of its files has nothing new.
+//! `other_values` notices the files that only a run with other parameters would take.
 //! `departed` deals with loads that have left the project, and `migrated` with what format 1 has not
 //! kept. `parts` turns the deliveries that must be read into parts. `complete` then sees from the
 //! ledger how the results must be merged, and where the request runs. `unchecked` keeps lost numbers
@@ -44,6 +45,7 @@ mod merged_reads;
 mod migrated;
 mod missing;
 mod names;
+mod other_values;
 mod parts;
 mod past;
 mod placing;
@@ -78,6 +80,7 @@ pub(crate) use self::jobs::jobs_of_rebuild;
 use self::ledger::Ledger;
 pub(crate) use self::listing::{Listing, LiveListing};
 pub(crate) use self::names::plain_name;
+pub(crate) use self::other_values::{Overlooked, overlooked_files};
 pub(super) use self::rebuild_files::own_target_refusal;
 pub(crate) use self::rereading::{Locator, lost_by_rollback};
 pub(crate) use self::stretches::stretches_of_files;

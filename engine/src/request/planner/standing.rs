@@ -278,7 +278,7 @@ impl<'a> Recogniser<'a> {
 }
 
 /// Some tools keep only the whole seconds of a file's time.
-fn has_same_time(file: &SourceFile, taken: &TakenFile) -> bool {
+pub(super) fn has_same_time(file: &SourceFile, taken: &TakenFile) -> bool {
     let now = file.stamp.modified;
     taken
         .modified
