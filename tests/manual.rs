@@ -60,13 +60,16 @@ fn the_manuals_commands_print_what_it_shows() {
 }
 
 /// Follows a page in an empty folder, and gives the number of its commands. A block whose title
-/// names a file writes that file, and the commands are in `console` blocks.
+/// names a file writes that file, or with `from` must be a part of it. The commands are in `console` blocks.
 fn walk_through(page: &str) -> usize {
     let text = fs::read_to_string(repository(page)).unwrap();
     let sandbox = Sandbox::empty();
     let mut commands = 0;
     for (title, body) in blocks(&text) {
-        if let Some((_language, file)) = title.split_once(' ') {
+        if let Some((_language, file)) = title.split_once(" from ") {
+            let whole = fs::read_to_string(sandbox.path(file)).unwrap();
+            assert!(whole.contains(body), "{page}: {file} lacks\n{body}");
+        } else if let Some((_language, file)) = title.split_once(' ') {
             write_block(&sandbox, file, body);
         } else if title == "console" {
             for command in body.split("$ rulefold ").skip(1) {

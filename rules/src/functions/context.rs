@@ -11,7 +11,9 @@ pub(super) const LOOKUPS: &[Function] = &[
     Function {
         signatures: &["LOOKUP(field: store.field, key?: any, …) -> the type of the field"],
         summary: "A field of the store's row with this key, or NULL where there is none. For time-dependent data a \
-                  date follows the key. The examples have a store `plants` with one row: plant `0010` in Kiel.",
+                  date follows the key. A miss rejects no record by itself, so an unmapped account would be booked \
+                  under a blank. For a mapping, use a `read` rule with `missing = \"reject\"`, or give the target's \
+                  field `required = true`. The examples have a store `plants` with one row: plant `0010` in Kiel.",
         examples: &[
             ("LOOKUP(plants.city, 10)", "Kiel"),
             ("LOOKUP(plants.city, 77)", "NULL"),
