@@ -163,6 +163,7 @@ impl Workspace {
     pub fn files_of_any_values(&self, source: SourceId) -> Option<Vec<SourceFile>> {
         let source = &self.model().sources[source];
         let written = &source.path.as_ref()?.text;
+        // A `${VARIABLE}` may hold some too.
         let may_have_wildcards = written.contains(['*', '?', '[', '{']);
         if !may_have_wildcards || (self.sources.is_scenario && self.has_address(source)) {
             return Some(Vec::new());

@@ -23,8 +23,8 @@ use crate::text::listed;
 
 /// The files of one value that a load has not taken as they are now.
 pub(crate) struct Overlooked {
-    /// The latest delivery of that value.
-    pub delivery: DeliveryId,
+    /// The deliveries that hold the changed files as they were.
+    outdated: Vec<DeliveryId>,
     changed: Vec<String>,
     new: Vec<String>,
     /// The other files of a snapshot, which its next run would lack.
@@ -36,6 +36,10 @@ pub(crate) struct Overlooked {
 impl Overlooked {
     pub fn file_count(&self) -> u64 {
         (self.changed.len() + self.new.len()) as u64
+    }
+
+    pub fn outdates(&self, delivery: &Delivery) -> bool {
+        self.outdated.contains(&delivery.id)
     }
 
     /// What has happened to the files.
@@ -101,6 +105,8 @@ struct Taken<'a> {
     latest: &'a Delivery,
     /// Under each plain name, the version that counts and the last one that was withdrawn.
     files: BTreeMap<&'a str, Vec<&'a TakenFile>>,
+    /// Under each plain name, the delivery of the version that counts.
+    holders: HashMap<&'a str, DeliveryId>,
     /// The files that a snapshot's rows are made of.
     of_snapshot: &'a [TakenFile],
 }
@@ -111,6 +117,7 @@ impl<'a> Taken<'a> {
         let mut taken = Taken {
             latest: deliveries.last()?,
             files: BTreeMap::new(),
+            holders: HashMap::new(),
             of_snapshot: &[],
         };
         for is_withdrawn in [false, true] {
@@ -126,10 +133,13 @@ impl<'a> Taken<'a> {
                     }
                 }
                 for file in files_at_path(delivery) {
-                    versions.insert(plain_name(&file.name), file);
+                    versions.insert(plain_name(&file.name), (file, delivery.id));
                 }
             }
-            for (name, file) in versions {
+            for (name, (file, holder)) in versions {
+                if !is_withdrawn {
+                    taken.holders.insert(name, holder);
+                }
                 taken.files.entry(name).or_default().push(file);
             }
         }
@@ -254,7 +264,7 @@ impl Search<'_> {
             return Ok(None);
         }
         let mut overlooked = Overlooked {
-            delivery: taken.latest.id,
+            outdated: Vec::new(),
             changed: Vec::new(),
             new: Vec::new(),
             gone: Vec::new(),
@@ -265,6 +275,7 @@ impl Search<'_> {
         for file in files.into_iter().flatten() {
             let name = plain_name(&file.name);
             if changed.contains(name) {
+                overlooked.outdated.extend(taken.holders.get(name));
                 overlooked.changed.push(file.name);
             } else if !known.contains(name) {
                 let is_renamed =

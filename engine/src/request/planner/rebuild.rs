@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use rulefold_rules::model::{Dataset, Job, JobId, LoadId, Mode};
 
 use super::missing::Reasons;
+use super::other_values::overlooked_files;
 use super::rereading::{Locator, reasons};
 use super::{Parameters, Planner};
 use crate::error::Result;
@@ -45,12 +46,35 @@ impl Planner<'_> {
             } else {
                 self.check_past_may_go(load)?;
                 self.rebuild_load(load, &mut missing)?;
+                self.advise_other_values(load, &mut missing)?;
             }
         }
         self.settle_missing(missing)?;
         self.forget_loads_without_rows();
         self.choose_own_targets();
 
+        Ok(())
+    }
+
+    /// A delivery may be missing only because its file has changed, and this run's parameters do not
+    /// find that. Then there is a way on that loses nothing.
+    fn advise_other_values(&self, load: LoadId, missing: &mut Reasons) -> Result<()> {
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let overlooked = overlooked_files(self.catalog, self.listing, self.table, load)?;
+        for delivery in self.ledger.of_load(&self.key_of(load)) {
+            if let Some(why) = missing.get_mut(&delivery.id)
+                && let Some(files) = overlooked.iter().find(|files| files.outdates(delivery))
+            {
+                *why = format!(
+                    "{}, so no row of {} can be made again (the safe way is to run first: {})",
+                    files.event(),
+                    delivery.described(),
+                    files.remedy()
+                );
+            }
+        }
         Ok(())
     }
 

@@ -4,7 +4,6 @@ use rulefold_rules::model::{Dataset, LoadId, StoreId};
 
 use super::Planner;
 use super::missing::Reasons;
-use super::other_values::overlooked_files;
 use super::rereading::Locator;
 use super::snapshots::SnapshotInput;
 use crate::error::Result;
@@ -60,39 +59,18 @@ impl Planner<'_> {
             self.guard_gone_files(load, &input.files, &context)?;
             self.run_snapshot(load, input, context)?;
         }
-        self.note_missing_runs(load, &locator, missing)
-    }
-
-    /// Says of each run that is not made again why that is so.
-    fn note_missing_runs(
-        &self,
-        load: LoadId,
-        locator: &Locator,
-        missing: &mut Reasons,
-    ) -> Result<()> {
-        let key = self.key_of(load);
-        let mut runs: Vec<&Delivery> = self.ledger.of_load(&key).collect();
-        runs.retain(|delivery| !self.ledger.is_incoming(delivery.id));
-        if runs.is_empty() {
-            return Ok(());
-        }
-        let overlooked = overlooked_files(self.catalog, self.listing, self.table, load)?;
-        for delivery in runs {
-            let run = delivery.described();
-            let why = match overlooked.iter().find(|own| own.delivery == delivery.id) {
-                Some(files) => format!(
-                    "{}, so no row of {run} can be made again (the safe way: {}, and then you can rebuild)",
-                    files.event(),
-                    files.remedy()
-                ),
-                None => match first_lost_file(delivery, locator)? {
-                    Some(file) => format!(
-                        "its source no longer has all rows of {run}, because {}",
-                        locator.why_missing(file)
-                    ),
-                    None => format!("its source no longer has all rows of {run}"),
-                },
-            };
+        for delivery in self
+            .ledger
+            .of_load(&key)
+            .filter(|delivery| !self.ledger.is_incoming(delivery.id))
+        {
+            let mut why = format!(
+                "its source no longer has all rows of {}",
+                delivery.described()
+            );
+            if let Some(file) = first_lost_file(delivery, &locator)? {
+                why += &format!(", because {}", locator.why_missing(file));
+            }
             missing.insert(delivery.id, why);
         }
         Ok(())
