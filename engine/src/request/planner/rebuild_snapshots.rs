@@ -9,7 +9,7 @@ use super::snapshots::SnapshotInput;
 use crate::error::Result;
 use crate::request::plan::{EarlierInput, Selection, SourceRecords};
 use crate::source::SourceFile;
-use crate::table::{Content, Delivery, Snapshot, TableVersions, TakenWith};
+use crate::table::{Content, Delivery, Snapshot, TableVersions, TakenFile, TakenWith};
 
 impl Planner<'_> {
     /// Runs the snapshot again for each slice or scope that it was run for with other parameters, and
@@ -64,13 +64,14 @@ impl Planner<'_> {
             .of_load(&key)
             .filter(|delivery| !self.ledger.is_incoming(delivery.id))
         {
-            missing.insert(
-                delivery.id,
-                format!(
-                    "its source no longer has all rows of {}",
-                    delivery.described()
-                ),
+            let mut why = format!(
+                "its source no longer has all rows of {}",
+                delivery.described()
             );
+            if let Some(file) = first_lost_file(delivery, &locator)? {
+                why += &format!(", because {}", locator.why_missing(file));
+            }
+            missing.insert(delivery.id, why);
         }
         Ok(())
     }
@@ -182,4 +183,16 @@ impl Planner<'_> {
         }
         Ok(Some(stores))
     }
+}
+
+fn first_lost_file<'a>(run: &'a Delivery, locator: &Locator) -> Result<Option<&'a TakenFile>> {
+    let Content::Snapshot(snapshot) = &run.content else {
+        return Ok(None);
+    };
+    for file in &snapshot.files {
+        if locator.unchanged(file)?.is_none() {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
 }
