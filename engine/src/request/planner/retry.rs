@@ -12,11 +12,12 @@ use rulefold_rules::model::{LoadId, Mode};
 use super::Planner;
 use super::ledger::Input;
 use crate::error::{Error, Result};
+use crate::report::Message;
 use crate::request::plan::{Guard, GuardCondition};
 use crate::request::stack::{Origins, Stack, StackedRecord};
 use crate::rows::BoundedMap;
 use crate::table::{Content, Delivery, DeliveryId, StackFiles};
-use crate::text::json;
+use crate::text::{counted, json};
 
 impl Planner<'_> {
     pub(super) fn plan_retry(&mut self, load: LoadId, edited: Option<&Stack>) -> Result<()> {
@@ -42,6 +43,11 @@ impl Planner<'_> {
             Some(edited) => in_place_of(&stack, edited)?,
             None => stack.clone(),
         };
+        if edited.is_some() {
+            self.draft
+                .messages
+                .extend(warning_of_discarded(&stack, &records)?);
+        }
         keep_malformed(&stack, &mut records)?;
         if edited.is_some() && self.target_accumulates() {
             self.check_are_not_loaded(load, &stack, &records)?;
@@ -238,6 +244,38 @@ fn in_place_of(stack: &Stack, edited: &Stack) -> Result<Stack> {
         records.append(later);
     }
     Ok(records)
+}
+
+/// Tells how many of the stack's records have none among `records` in their place. A record without
+/// the export's columns may stand for any one of them.
+fn warning_of_discarded(stack: &Stack, records: &Stack) -> Result<Option<Message>> {
+    let mut traced = BoundedMap::new(&stack.pager().budget);
+    let mut untraced: u64 = 0;
+    for record in records.records() {
+        let record = record?;
+        if record.request == StackedRecord::NO_REQUEST {
+            untraced += 1;
+        } else {
+            traced.insert(&record.identity(), &())?;
+        }
+    }
+    let mut missing: u64 = 0;
+    for batch in stack.batches() {
+        let identities: Vec<String> = batch?.iter().map(StackedRecord::identity).collect();
+        let found = traced.get_all(&identities)?;
+        let gone = identities
+            .iter()
+            .filter(|identity| !found.contains_key(*identity));
+        missing += gone.count() as u64;
+    }
+    if missing <= untraced {
+        return Ok(None);
+    }
+    let discarded = counted(missing - untraced, "stacked record");
+    let at_least = if untraced > 0 { "at least " } else { "" };
+    Ok(Some(Message::warning(format!(
+        "discarded {at_least}{discarded} that the edited file does not have"
+    ))))
 }
 
 /// The cells of a row that had too many or too few are right only once somebody has changed them.
