@@ -80,7 +80,7 @@ pub mod internal {
     pub use crate::commands::trace::{Story, TargetRow, Trace, TraceStep, Traced};
     pub use crate::error::is_panic_contained;
     pub use crate::report::{Message, Severity, Timing};
-    pub use crate::request::{Call, Cluster, run_task};
+    pub use crate::request::{Call, Cluster, put_frame_part, run_task};
     pub use crate::runtime::{Cancellation, Event, Observer};
     pub use crate::source::{Frame, SHEET_DIGITS, SHEET_ROWS};
     pub use crate::storage::{is_address, remove_objects_below, upload};

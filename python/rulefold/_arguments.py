@@ -5,6 +5,7 @@ option, whatever it starts with.
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
@@ -17,6 +18,9 @@ Folder = str | os.PathLike[str]
 
 #: The values of `run --parameters`.
 WhichParameters = Literal["kept", "current"]
+
+#: `Path("s3://bucket")` has lost a slash, and would name a folder `s3:` on the disk.
+ADDRESS_AS_PATH = re.compile(r"(s3a?|az|gs):[/\\][^/]", re.IGNORECASE)
 
 
 def options(
@@ -58,13 +62,21 @@ def option_name(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
 
 
+def path_text(name: str, path: os.PathLike[str]) -> str:
+    """The path that the argument or source `name` has."""
+    text = os.fspath(path)
+    if ADDRESS_AS_PATH.match(text):
+        raise Error(f"`{name}` is an address, which a `Path` cannot hold; give it as a text")
+    return text
+
+
 def as_text(name: str, value: object) -> str:
     """The value of the argument, parameter or source `name`, as the command line takes it."""
     if isinstance(value, Decimal):
         # `str` would write some decimals with an exponent.
         return format(value, "f")
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return path_text(name, value)
     if isinstance(value, datetime) and name == "today":
         # Schedulers give a run's logical date with a time of day.
         return str(value.date())

@@ -21,6 +21,7 @@ from . import _tasks
 from ._driver import logger
 from ._frames import Frames
 from ._protocol import Answer, Call, Done, Failed, GatherCall, PostCall
+from ._results import Error
 
 #: The schemas in `_tasks`, as Spark writes them.
 GATHER_COLUMNS = "ticket long, block binary, report string"
@@ -70,6 +71,8 @@ class SparkCluster:
         except (PySparkException, Py4JJavaError) as error:
             logger.debug("a Spark job has failed", exc_info=True)
             return Failed(kind="failed", message=f"the Spark job has failed: {cause_of(error)}")
+        except Error as error:
+            return Failed(kind="failed", message=str(error))
 
     def execute(self, call: Call) -> list[str]:
         """Does the work of a call, and gives its reports."""

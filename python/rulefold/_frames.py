@@ -1,28 +1,23 @@
 """The DataFrames that take the place of sources' files.
 
 Before a load reads one, it is staged: written to Parquet files in the warehouse. So it is computed
-only once, and every attempt of a task sees the same rows.
+only once, and every attempt of a task sees the same rows. `_parts` has what the executors run.
 """
 
-import re
+import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
-from pyspark.sql.types import TimestampType
+from pyspark.sql.types import TimestampType, YearMonthIntervalType
 
+from . import _parts
 from ._driver import logger
+from ._protocol import StagedFile, StagedRows
 from ._results import Error
 
-#: A task reads a staged file whole, so this bounds the size of a task.
-MAX_ROWS_PER_FILE = 1 << 20
-
-#: A session may be set to write days before 1582 in the Julian calendar, which would move them.
-GREGORIAN_CALENDAR = {
-    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
-    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
-}
 TIME_ZONE = "spark.sql.session.timeZone"
 NAMES_OF_UTC = ["UTC", "Etc/UTC", "GMT", "Z", "+00:00"]
 
@@ -75,7 +70,7 @@ class Frames:
         return frames + ordered
 
     def stage(self, source: str, wanted: list[str], folder: str) -> list[str]:
-        """Writes a source's DataFrame to a folder, and gives the fingerprint of its rows.
+        """Writes a source's DataFrame to a folder, and reports its files and its fingerprint.
 
         Only the `wanted` columns, which the source reads, count for that. So a retry is recognised
         even if some further column holds the time of each attempt.
@@ -84,16 +79,30 @@ class Frames:
         names = [name for name in frame.columns if column_key(name) in wanted]
         names.sort(key=column_key)
         self.warn_of_time_zone(source, names)
+        layout = _parts.Layout(folder, frame.columns, names)
         if source in self.order:
             # The other columns break ties, so that the order does not depend on the partitioning.
             frame = frame.orderBy(*map(column, self.order[source]), *as_texts(names))
-        with settings(self.spark, GREGORIAN_CALENDAR):
-            frame.write.option("maxRecordsPerFile", MAX_ROWS_PER_FILE).parquet(f"file://{folder}")
-        # The files are read back, because the DataFrame may give other rows a second time.
-        # A timestamp is hashed as text, which must not depend on the session's zone.
+        write_partition = functools.partial(_parts.write_partition, layout)
+        reports = self.with_hashes(frame, names).mapInArrow(write_partition, _parts.REPORT_COLUMNS)
+        # Spark gives the rows of one attempt at each partition, in the order of the partitions.
+        parts = [_parts.Part(**row.asDict()) for row in reports.collect()]
+        if not parts:
+            parts = [_parts.write_part(layout, [])]
+        files = [StagedFile(name=part.name, rows=part.rows, size=part.size) for part in parts]
+        return [json.dumps(StagedRows(hash=fingerprint(parts), files=files))]
+
+    def with_hashes(self, frame: DataFrame, names: list[str]) -> DataFrame:
+        """These columns and then each row's hash, under plain names, which `mapInArrow` needs.
+
+        One job gives both, because the DataFrame may give other rows a second time.
+        """
+        columns = [storable(frame, name) for name in names] + [row_hash(names)]
+        numbered = [value.alias(f"column{place}") for place, value in enumerate(columns)]
+        # A timestamp is hashed as text, which must not depend on the session's zone. A cast keeps
+        # the zone in which it was selected, so the DataFrame's own casts keep the session's.
         with settings(self.spark, {TIME_ZONE: "UTC"}):
-            written = self.spark.read.schema(frame.schema).parquet(f"file://{escape_glob(folder)}")
-            return fingerprint(written, names)
+            return frame.select(*numbered)
 
     def warn_of_time_zone(self, source: str, names: list[str]) -> None:
         """Warns of each of these columns that Spark may show in another zone than a load."""
@@ -111,17 +120,30 @@ class Frames:
                 )
 
 
-def fingerprint(frame: DataFrame, names: list[str]) -> list[str]:
-    """The number of rows, and the sum of their hashes in these columns, which no order changes.
-
-    A warehouse recognises the DataFrames that it has taken by this, so it must never change.
-    """
+def row_hash(names: list[str]) -> Column:
+    """The hash of a row in these columns. It is part of the `fingerprint`."""
     # Spark's hash passes over NULL, so it must be told where those are. The constant gives it an
     # argument even if there is no column.
     nulls = [column(name).isNull() for name in names]
-    row_hash = sql.xxhash64(sql.lit(0), *as_texts(names), *nulls)
-    [totals] = frame.agg(sql.count("*"), sql.sum(row_hash.cast("decimal(38,0)"))).collect()
-    return [str(total) for total in totals]
+    return sql.xxhash64(sql.lit(0), *as_texts(names), *nulls)
+
+
+def fingerprint(parts: list[_parts.Part]) -> str:
+    """The number of rows, and the sum of their hashes, which no order changes.
+
+    A warehouse recognises the DataFrames that it has taken by this, so it must never change.
+    """
+    rows = sum(part.rows for part in parts)
+    if rows == 0:
+        return "0None"
+    return f"{rows}{sum(int(part.hash_sum) for part in parts)}"
+
+
+def storable(frame: DataFrame, name: str) -> Column:
+    """A column as Spark stores it in Parquet. pyarrow cannot write an interval of months."""
+    if isinstance(frame.schema[name].dataType, YearMonthIntervalType):
+        return column(name).cast("interval month").cast("int")
+    return column(name)
 
 
 @contextmanager
@@ -154,8 +176,3 @@ def as_texts(names: list[str]) -> list[Column]:
     Any type can be sorted and hashed as text, and 10 is then the same with 32 bits as with 64.
     """
     return [column(name).cast("string") for name in names]
-
-
-def escape_glob(path: str) -> str:
-    """Spark takes a path to read as a glob, but a path to write as it is."""
-    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)

@@ -8,13 +8,28 @@ from typing import Literal, TypedDict
 
 
 class StageCall(TypedDict):
-    """Write a source's DataFrame to Parquet files, and report what identifies its rows."""
+    """Write a source's DataFrame to Parquet files, and report the JSON of a `StagedRows`."""
 
     call: Literal["stage"]
     source: str
     #: The columns that the source reads, in lower case.
     columns: list[str]
     folder: str
+
+
+class StagedFile(TypedDict):
+    name: str
+    rows: int
+    size: int
+
+
+class StagedRows(TypedDict):
+    """The report of a `StageCall`. `engine/src/source/frame.rs` declares the same type."""
+
+    #: What identifies the rows.
+    hash: str
+    #: In the order of the rows. There is at least one.
+    files: list[StagedFile]
 
 
 class GatherCall(TypedDict):

@@ -1,16 +1,19 @@
 """Loads through Spark, on loopback, give what one machine gives."""
 
 import dataclasses
+import hashlib
 import re
 import runpy
 from decimal import Decimal
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from conftest import PROGRAM, ROOT, command, session
+from conftest import PROGRAM, ROOT, command, session, two_executors
 from deltalake import DeltaTable
 
 import rulefold
-from rulefold import _driver
+from rulefold import _driver, _parts
 from rulefold._cluster import SparkCluster
 
 FIELDS = '{ id = "integer", tag = "text", amount = "decimal(15,2)" }'
@@ -90,13 +93,8 @@ class TestTwoExecutorProcesses:
     @pytest.fixture(scope="class")
     @staticmethod
     def spark():
-        import pyspark
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("SPARK_HOME", pyspark.__path__[0])
-            patch.setenv("SPARK_SCALA_VERSION", "2.13")
-            with session("local-cluster[2,1,1024]", **{"spark.scheduler.minRegisteredResourcesRatio": "1"}) as spark:
-                yield spark
+        with two_executors() as spark:
+            yield spark
 
     def test_the_scenarios_pass(self, spark):
         replay_scenarios(spark)
@@ -159,6 +157,16 @@ class TestFailingTasks:
         # A task that Spark kills may still write after the driver has looked.
         command(project, "vacuum", "--keep", 9)
         assert_no_stray_file(project)
+
+
+def test_a_large_partition_is_staged_in_several_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(_parts, "ROWS_PER_PART", 4)
+    largest = 2**63 - 1
+    batches = [pa.record_batch({"id": pa.array(ids, pa.int64()), "hash": pa.array([largest] * len(ids), pa.int64())}) for ids in [[], [1, 2, 3], [4, 5], [6, 7, 8, 9], [10], []]]
+    layout = _parts.Layout(str(tmp_path), ["other", "id"], ["id"])
+    parts = pa.Table.from_batches(_parts.write_partition(layout, batches)).to_pylist()
+    assert [(part["rows"], part["hash_sum"]) for part in parts] == [(5, 5 * largest), (4, 4 * largest), (1, largest)]
+    assert [id for part in parts for id in pq.read_table(tmp_path / part["name"])["id"].to_pylist()] == list(range(1, 11))
 
 
 class TestDataFrames:
@@ -236,6 +244,36 @@ class TestDataFrames:
         assert rulefold.spark.run(spark, project, "totals", {"s": same_rows}) == []
         for name in settings:
             spark.conf.unset(name)
+
+    def test_every_type_is_read_and_hashed_as_from_a_file_that_spark_has_written(self, spark, project):
+        values = ["1Y", "2S", "3", "4L", "1.5F", "-0.0D", "1.50BD", "12345678901234567890.123BD", "true", "'é'", "cast('a' as char(3))", "X'41'", "cast(null as int)"]
+        values += ["date'1500-01-01'", "timestamp'9999-12-31 12:00:00.000001Z'", "timestamp_ntz'2024-03-31 02:30:00'", "interval '2' year", "interval '1 2' day to hour"]
+        values += ["array(timestamp'2024-01-01 00:30:00')[0]", "array(1, null)", "named_struct('a', 1)", "map('k', 1)", "cast(timestamp_seconds(id) as string)"]
+        names = [f"c{place:02}" for place in range(len(values))]
+        fields = "{ " + ", ".join(f'{name} = "text"' for name in names) + " }"
+        (project / "rulefold.toml").write_text(f'source.s.fields = {fields}\nstore.t = {{ kind = "staging", fields = {fields} }}\ntransformation.t = {{ source = "s", target = "t" }}')
+        spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+        frame = spark.range(5, numPartitions=1).selectExpr(*(f"{value} as {name}" for value, name in zip(values, names)))
+        rulefold.spark.run(spark, project, sources={"s": frame})
+        frame.write.parquet(str(project.parent / "written"))
+        rulefold.run(project, sources={"s": "../written/*.parquet"}, warehouse="alone")
+        assert command(project, "show", "t") == command(project, "show", "t", "--warehouse", "alone")
+        assert rulefold.read(project, "t")[names[-1]][0].as_py() == "1970-01-01 09:00:00"
+
+        # Warehouses remember this fingerprint, so its formula is written out here.
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+        arguments = ["0", *(f"cast({name} as string)" for name in names), *(f"isnull({name})" for name in names)]
+        written = spark.read.schema(frame.schema).parquet(str(project.parent / "written"))
+        [(count, total)] = written.selectExpr("count(*)", f"sum(cast(xxhash64({', '.join(arguments)}) as decimal(38,0)))").collect()
+        rulefold.spark.run(spark, project, sources={"s": frame.limit(0)})
+        spark.conf.unset("spark.sql.session.timeZone")
+        log = "".join(path.read_text() for path in project.glob("warehouse/t/_delta_log/*.json"))
+        for text in [f"{count}{total}", "0None"]:
+            assert f"DataFrame {hashlib.sha256(text.encode()).hexdigest()[:16]}" in log
+
+    def test_a_missing_column_is_told_with_those_that_are_there(self, spark, project):
+        with pytest.raises(rulefold.Error, match="(?s)no column `amount`.*amuont"):
+            rulefold.spark.run(spark, project, "totals", {"s": self.frame(spark, 3).withColumnRenamed("amount", "amuont")})
 
     def test_a_bad_row_is_stacked_and_holds_its_key_back(self, spark, project):
         frame = spark.createDataFrame([(1, "a", "3", 3), (1, "a", "x", 2), (1, "a", "1", 1), (2, None, "2", 4)], "id int, tag string, amount string, n int")

@@ -79,8 +79,12 @@ impl DriverCause {
             DriverCause::ReadsEarlierVersion => "it reads a store as it was earlier",
             DriverCause::RetriesStack => "it retries an error stack",
         };
-        Message::warning(format!("it ran on the driver alone, because {why}"))
+        ran_on_driver(why)
     }
+}
+
+pub(super) fn ran_on_driver(why: impl fmt::Display) -> Message {
+    Message::warning(format!("it ran on the driver alone, because {why}"))
 }
 
 /// It completes the sentence "The target is recomputed, because …".

@@ -30,8 +30,8 @@ mod stack;
 mod state;
 mod transform;
 
-pub use cluster::{Call, Cluster, run_task};
-pub(crate) use cluster::{check_frame_order, remove_stale_frames, stage_frames};
+pub use cluster::{Call, Cluster, put_frame_part, run_task};
+pub(crate) use cluster::{UnseenFile, check_frame_order, remove_stale_frames, stage_frames};
 pub(crate) use execute::{Execution, Executor, PreparedCommit};
 pub(crate) use plan::{DriverCause, Reason, RequestPlan};
 pub use planner::Parameters;

@@ -9,6 +9,7 @@ use rulefold_rules::model::{EnrichmentId, JobId, LoadId, SourceId, StoreId, View
 use serde::{Deserialize, Serialize};
 
 use super::Task;
+use super::causes::ran_on_driver;
 pub(crate) use super::causes::{DriverCause, RecomputeCause};
 use super::stack::Stack;
 use crate::dataset::MissingFiles;
@@ -421,6 +422,12 @@ pub(crate) enum Placement {
 }
 
 impl RequestPlan {
+    /// For a plan that the cluster has begun and cannot do.
+    pub fn move_to_driver(&mut self, why: &Error) {
+        self.placement = Placement::ThisProcess;
+        self.messages.push(ran_on_driver(why));
+    }
+
     /// The changes that its load follows, if it does.
     pub fn changes(&self) -> Option<(LoadId, &Changes)> {
         self.parts.iter().find_map(|part| match &part.input {

@@ -5,15 +5,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
 use rulefold_rules::model::Source;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
-use super::object::SourceObject;
+use super::object::{ObjectFolders, SourceObject};
 use super::text::Wanted;
-use super::{Finder, ParquetFile, SourceFile, Supplier};
+use super::{Finder, SourceFile, Supplier};
 use crate::error::{Error, Result};
+use crate::storage::{is_address, remove_objects_below};
 use crate::table::FRAME_MARK;
 use crate::text::digest;
 
@@ -28,7 +27,27 @@ pub struct Frame {
 struct Staged {
     file: SourceFile,
     /// The files go when this does.
-    _folder: TempDir,
+    _folder: StagingFolder,
+}
+
+/// A new folder on disk or in a bucket, which is removed when this is dropped.
+#[derive(Debug)]
+struct StagingFolder(PathBuf);
+
+/// What the cluster has written. The folder may have further files, of attempts that do not count.
+#[derive(Deserialize)]
+pub(crate) struct StagedRows {
+    /// Of the rows in the source's columns, whatever their order.
+    hash: String,
+    /// In the order of the rows. There is at least one.
+    files: Vec<StagedFile>,
+}
+
+#[derive(Deserialize)]
+struct StagedFile {
+    name: String,
+    rows: u64,
+    size: u64,
 }
 
 /// One of the Parquet files of a staged DataFrame.
@@ -52,30 +71,26 @@ impl Frame {
     }
 
     /// Stages the DataFrame in a new folder within `inside`, unless that has been tried already.
-    /// `write` gets the names of the source's columns and that folder. It must write the rows there,
-    /// and give a hash of them in those columns.
+    /// `write` gets the names of the source's columns and that folder. It must write the rows there.
     pub(crate) fn stage(
         &self,
         source: &Source,
         inside: &Path,
-        write: impl FnOnce(Vec<String>, &Path) -> Result<String>,
+        write: impl FnOnce(Vec<String>, &Path) -> Result<StagedRows>,
     ) {
         self.staged.get_or_init(|| {
-            let scratch = std::fs::create_dir_all(inside)
-                .and_then(|()| tempfile::Builder::new().prefix("frame").tempdir_in(inside))
-                .map_err(Error::on("create", inside))?;
-            let folder = scratch.path().join("rows");
+            let folder = StagingFolder::new(inside)?;
             let names = Wanted::of_source(source)
                 .into_iter()
                 .flat_map(|wanted| wanted.names);
-            let hash = write(
+            let written = write(
                 names.map(|name| name.trim().to_lowercase()).collect(),
-                &folder,
+                &folder.0,
             )?;
-            let file = as_one_file(&folder, &digest(hash.as_bytes()))?;
+            let file = as_one_file(&folder.0, &written)?;
             Ok(Staged {
                 file,
-                _folder: scratch,
+                _folder: folder,
             })
         });
     }
@@ -89,32 +104,63 @@ impl Frame {
     }
 }
 
-fn as_one_file(folder: &Path, digest: &str) -> Result<SourceFile> {
+impl StagingFolder {
+    fn new(inside: &Path) -> Result<StagingFolder> {
+        let folder = inside.join(uuid::Uuid::new_v4().simple().to_string());
+        if !is_address(&folder) {
+            std::fs::create_dir_all(&folder).map_err(Error::on("create", &folder))?;
+        }
+        Ok(StagingFolder(folder))
+    }
+}
+
+impl Drop for StagingFolder {
+    fn drop(&mut self) {
+        remove_staged(&self.0);
+    }
+}
+
+/// Removes a folder of staged files. One that stays harms nothing, and the next writer tries again.
+pub(crate) fn remove_staged(folder: &Path) {
+    if is_address(folder) {
+        _ = remove_objects_below(folder);
+    } else {
+        _ = std::fs::remove_dir_all(folder);
+    }
+}
+
+fn as_one_file(folder: &Path, written: &StagedRows) -> Result<SourceFile> {
     let finder = Finder {
         folders: vec![folder.into()],
     };
-    let files = finder.find("*.parquet")?;
-    let count_rows = |file| Ok(ParquetFile::open(file, 0, &[])?.groups().sum::<u64>());
-    let counts: Vec<u64> = files.par_iter().map(count_rows).collect::<Result<_>>()?;
+    let listed = ObjectFolders::default();
+    let mut first = None;
     let mut parts = Vec::new();
     let mut size = 0;
     let mut rows = 0;
-    for (file, count) in files.iter().zip(counts) {
+    for staged in &written.files {
+        let path = folder.join(&staged.name);
+        let found = finder.file_named(&path.to_string_lossy(), &listed)?;
+        let Some(file) = found.filter(|file| file.stamp.size == staged.size) else {
+            return Err(Error::failed(format!(
+                "the driver does not see {} as an executor wrote it",
+                path.display()
+            )));
+        };
         parts.push(FramePart {
             path: file.path.clone(),
             object: file.object.clone(),
-            bytes: size..size + file.stamp.size,
+            bytes: size..size + staged.size,
             first_row: rows,
         });
-        size += file.stamp.size;
-        rows += count;
+        size += staged.size;
+        rows += staged.rows;
+        first.get_or_insert(file);
     }
-    let Some(mut file) = files.into_iter().next() else {
-        let folder = folder.display();
-        return Err(Error::failed(format!(
-            "the driver does not see what the executors wrote to {folder}"
-        )));
+    let Some(mut file) = first else {
+        return Err(Error::internal("a staged DataFrame has no file"));
     };
+    let digest = digest(written.hash.as_bytes());
     file.name = format!("DataFrame {}", &digest[..16]);
     file.stamp.size = size;
     file.supplier = Supplier::Frame {

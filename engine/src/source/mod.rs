@@ -61,7 +61,7 @@ pub(crate) use file::{SourceFile, Stamp, Supplier};
 pub(crate) use find::{Finder, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint, fingerprint_of_packed};
 pub use frame::Frame;
-pub(crate) use frame::FramePart;
+pub(crate) use frame::{FramePart, remove_staged};
 pub(crate) use input::OpenFiles;
 pub(crate) use object::{ObjectFolders, address_of};
 pub(crate) use parquet::ParquetFile;

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::report::{Message, RecordStatus, Report, Request, RequestRecord, Severity};
 use crate::request::{
     Choices, Cluster, Execution, Executor, LiveListing, Phase, PlanOptions, PreparedCommit,
-    Profile, Reason, RequestPlan, Task, plan,
+    Profile, Reason, RequestPlan, Task, UnseenFile, plan,
 };
 use crate::runtime::{Event, now_micros};
 use crate::table::{CommitError, Operation, Table};
@@ -191,7 +191,8 @@ impl<'a> Requester<'a> {
         )))
     }
 
-    /// Executes the plan or, if that proves not to be exact, a wider one in its place.
+    /// Executes the plan or, if that proves not to be exact, a wider one in its place. A plan whose
+    /// files the executors cannot read is executed again in this process.
     fn execute(
         &mut self,
         mut plan: RequestPlan,
@@ -208,7 +209,15 @@ impl<'a> Requester<'a> {
                 record,
                 profile,
             };
-            let cause = match executor.execute(&plan)? {
+            let execution = match executor.execute(&plan) {
+                Err(error) if error.detail::<UnseenFile>().is_some() => {
+                    plan.move_to_driver(&error);
+                    *record = blank.clone();
+                    continue;
+                }
+                outcome => outcome?,
+            };
+            let cause = match execution {
                 Execution::Ready(commit) => {
                     return Ok(Executed {
                         following: plan.enriching.following,

@@ -1,6 +1,6 @@
 //! All that an executor needs to open a project as the driver has, without seeing its files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,10 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
+    pub fn warehouse(&self) -> &Path {
+        &self.warehouse
+    }
+
     /// Opens the project for one of the tasks that share this machine, each with so many threads.
     pub fn open(self, threads: usize) -> Result<Workspace> {
         let threads = threads.max(1);

@@ -12,7 +12,7 @@ use super::protocol::{
 };
 use super::ranges::choose_ranges;
 use super::splits::{Splitter, correct_starts};
-use super::{Call, Cluster};
+use super::{Call, Cluster, UnseenFile};
 use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::merge::SystemColumn;
@@ -61,10 +61,8 @@ impl<'a> Driver<'a> {
         }
         let mut versions = Vec::new();
         for store in stores {
-            versions.push(StoreVersion {
-                store,
-                entries: catalog.table(store)?.state.entries,
-            });
+            let table = catalog.table(store)?;
+            versions.push(StoreVersion::of(store, &table));
         }
         Ok(Driver {
             cluster,
@@ -139,6 +137,9 @@ impl<'a> Driver<'a> {
                 },
                 waiting.len(),
             )?;
+            if let Some(unseen) = reports.iter().find_map(unseen_file) {
+                return Err(unseen);
+            }
             attempts.extend(waiting.into_iter().zip((first..).zip(reports)));
             let reports = attempts.values().map(|(_, report)| report);
             waiting = correct_starts(&mut splits, reports, reads_lines);
@@ -149,6 +150,7 @@ impl<'a> Driver<'a> {
         for (ticket, report) in attempts.into_values() {
             match report {
                 GatherReport::Failed(why) => return Err(Error::failed(why)),
+                GatherReport::Unseen(_) => return Err(Error::internal("a file was not read")),
                 GatherReport::Done { output, shuffle } => {
                     all.add(*output);
                     blocks.push(Blocks { ticket, shuffle });
@@ -239,6 +241,16 @@ impl Drop for Driver<'_> {
         // Blocks that cannot be freed go when the cluster's session ends.
         _ = self.cluster.call(Call::Release);
     }
+}
+
+fn unseen_file(report: &GatherReport) -> Option<Error> {
+    let GatherReport::Unseen(name) = report else {
+        return None;
+    };
+    let error = Error::failed(format!(
+        "an executor does not see {name} as the driver does"
+    ));
+    Some(error.with_detail(UnseenFile))
 }
 
 /// As on one machine, a duplicate counts before any other error, and the lowest key first.

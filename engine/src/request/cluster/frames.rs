@@ -4,11 +4,17 @@
 //! Parquet in the warehouse. From then on it is a file like any other, and every attempt and every
 //! pass reads the same rows.
 
+use std::path::Path;
+
 use rulefold_rules::model::{Job, JobId};
 
+use super::protocol::parsed;
+use super::task::on_executor;
 use super::{Call, Cluster};
 use crate::error::{Error, Result};
 use crate::request::order::need_of_order;
+use crate::source::remove_staged;
+use crate::storage::{is_address, upload};
 use crate::workspace::Workspace;
 
 /// The folder in the warehouse that holds DataFrames while a run reads them.
@@ -24,22 +30,38 @@ pub(crate) fn stage_frames(workspace: &Workspace, cluster: &dyn Cluster, job: Jo
                 source,
                 &workspace.tables.folder.join(FRAMES),
                 |columns, folder| {
-                    let hashes = cluster.call(Call::Stage {
+                    let reports = cluster.call(Call::Stage {
                         source: &source.name.key(),
                         columns,
                         folder,
                     })?;
-                    Ok(hashes.concat())
+                    parsed(&reports.concat())
                 },
             );
         }
     }
 }
 
+/// Copies a file of a DataFrame from an executor's own disk to its place in the warehouse. The driver
+/// has made the folder, so an executor that lacks it has another disk.
+pub fn put_frame_part(file: &Path, place: &Path) -> Result<()> {
+    let outcome = if is_address(place) {
+        upload(file, place)
+    } else {
+        let copied = std::fs::copy(file, place);
+        copied.map(drop).map_err(Error::on("write", place))
+    };
+    outcome.map_err(|error| on_executor(error, place))
+}
+
 /// Removes what a run that was cut off has left. Only the holder of the lock may call this.
 pub(crate) fn remove_stale_frames(workspace: &Workspace) {
-    // Usually there is no such folder, and one that cannot be removed harms nothing.
-    _ = std::fs::remove_dir_all(workspace.tables.folder.join(FRAMES));
+    let tables = &workspace.tables;
+    let folder = tables.folder.join(FRAMES);
+    // In a bucket this question costs no call, whereas removing nothing would.
+    if tables.storage.has_folder(&folder).unwrap_or(false) {
+        remove_staged(&folder);
+    }
 }
 
 /// Refuses a DataFrame without an order, if this job's result would depend on how Spark happened

@@ -25,6 +25,7 @@ use std::path::Path;
 use serde::Serialize;
 
 pub(super) use self::driver::Driver;
+pub use self::frames::put_frame_part;
 pub(crate) use self::frames::{check_frame_order, remove_stale_frames, stage_frames};
 pub use self::task::run_task;
 use crate::error::Result;
@@ -38,11 +39,14 @@ pub trait Cluster: Send + Sync {
     fn call(&self, call: Call) -> Result<Vec<String>>;
 }
 
+/// The detail of the error for a source's file that only the driver can read.
+pub(crate) struct UnseenFile;
+
 #[derive(Serialize)]
 #[serde(tag = "call", rename_all = "lowercase")]
 pub enum Call<'a> {
-    /// Writes a source's DataFrame to Parquet files whose names keep its order, and gives a hash of
-    /// these columns.
+    /// Writes these columns of a source's DataFrame to Parquet files, each of which it brings into
+    /// the folder with [`put_frame_part`]. Its one report is the JSON of a `StagedRows`.
     Stage {
         source: &'a str,
         columns: Vec<String>,

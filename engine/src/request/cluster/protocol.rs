@@ -13,6 +13,7 @@ use crate::request::plan::RequestPlan;
 use crate::request::posting::{Posted, ScopeValues};
 use crate::request::transform::Output;
 use crate::source::text::Stretch;
+use crate::table::Table;
 use crate::workspace::Recipe;
 
 pub(super) const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -29,11 +30,24 @@ pub(super) struct StageSpec {
     pub stage: Stage,
 }
 
-/// A store that the request reads, and how many entries the driver sees in its log.
-#[derive(Clone, Serialize, Deserialize)]
+/// A store that the request reads, as the driver sees it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct StoreVersion {
     pub store: StoreId,
-    pub entries: u64,
+    /// Tells it from the table of another warehouse that an executor finds under the same path.
+    table_id: Option<String>,
+    entries: u64,
+}
+
+impl StoreVersion {
+    pub fn of(store: StoreId, table: &Table) -> StoreVersion {
+        let metadata = table.state.metadata.as_ref();
+        StoreVersion {
+            store,
+            table_id: metadata.map(|metadata| metadata.id.clone()),
+            entries: table.state.entries,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +91,8 @@ pub(super) enum GatherReport {
         output: Box<Output>,
         shuffle: ShuffleOutput,
     },
+    /// The executor has no file of this name, or another than the driver has.
+    Unseen(String),
     /// What is wrong with the data. Another attempt would find the same.
     Failed(String),
 }

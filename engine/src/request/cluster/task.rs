@@ -1,10 +1,13 @@
 //! One task on an executor, in a process that holds no lock and commits nothing.
 
+use std::path::Path;
+
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::Kind;
 
 use super::protocol::{
-    GatherReport, GatherTask, PostReport, RELEASE, Ranges, ShuffleOutput, Stage, StageSpec, parsed,
+    GatherReport, GatherTask, PostReport, RELEASE, Ranges, ShuffleOutput, Stage, StageSpec,
+    StoreVersion, parsed,
 };
 use crate::dataset::{Catalog, OpenDataset, StoreFiles};
 use crate::error::{Error, Result};
@@ -17,8 +20,10 @@ use crate::request::transform::{Offset, Output, Transform, merge_options};
 use crate::rows::{KeyEdge, Run, Runs};
 use crate::source::text::{Stretch, Wanted};
 use crate::source::{OpenFiles, SourceFile};
+use crate::storage::is_address;
 use crate::table::Transaction;
 use crate::text::json;
+use crate::workspace::Workspace;
 
 /// About so many of a gathering task's keys go to the driver.
 const SAMPLES: usize = 256;
@@ -47,13 +52,46 @@ pub fn run_task(
             spec.release
         )));
     }
-    let workspace = spec.recipe.open(threads)?;
-    let catalog = Catalog::new(&workspace, &workspace.tables, spec.now);
+    let warehouse = spec.recipe.warehouse();
+    let workspace = spec
+        .recipe
+        .clone()
+        .open(threads)
+        .map_err(|error| on_executor(error, warehouse))?;
+    run_stage(&spec, &workspace, task, blocks, emit).map_err(|error| {
+        if error.is_transient() {
+            return on_executor(error, warehouse);
+        }
+        error
+    })
+}
+
+/// Says where a file could not be reached, and what an executor needs for that. The driver may well
+/// reach the same file.
+pub(super) fn on_executor(error: Error, warehouse: &Path) -> Error {
+    let credentials = "An executor takes a bucket's endpoint and credentials from its own \
+                       environment, which `spark.executorEnv.NAME` sets";
+    let mut message = format!("on an executor: {error}. ");
+    if !is_address(warehouse) {
+        message +=
+            "The warehouse must be in a bucket, or on a file system that all machines share. ";
+    }
+    Error::transient(message + credentials)
+}
+
+fn run_stage(
+    spec: &StageSpec,
+    workspace: &Workspace,
+    task: &str,
+    blocks: Blocks,
+    emit: Emit,
+) -> Result<String> {
+    let catalog = Catalog::new(workspace, &workspace.tables, spec.now);
     for version in &spec.versions {
         let table = catalog.table(version.store)?;
-        if table.state.entries != version.entries {
-            return Err(Error::failed(format!(
-                "an executor does not see `{}` as the driver does; {} must be on a file system that all of them share",
+        if StoreVersion::of(version.store, &table) != *version {
+            return Err(Error::transient(format!(
+                "`{}` in {} is not as the driver sees it",
                 table.name,
                 workspace.tables.folder.display()
             )));
@@ -101,6 +139,9 @@ impl TaskRunner<'_> {
         task: GatherTask,
         emit: Emit,
     ) -> Result<GatherReport> {
+        if let Some(file) = self.unseen_file(part, &task) {
+            return Ok(GatherReport::Unseen(file.name.clone()));
+        }
         let mut output = match self.transform(part, held, task) {
             Ok(output) => output,
             Err(error) if error.is_transient() => return Err(error),
@@ -120,6 +161,15 @@ impl TaskRunner<'_> {
             output: Box::new(output),
             shuffle,
         })
+    }
+
+    /// A path on the driver's disk may lead to nothing here, or to another file.
+    fn unseen_file(&self, part: usize, task: &GatherTask) -> Option<&SourceFile> {
+        let Selection::Source(_, SourceRecords::Files(files)) = &self.plan.parts[part].input else {
+            return None;
+        };
+        let own = &files[task.split.files.clone()];
+        own.iter().find(|file| file.check_unchanged().is_err())
     }
 
     fn transform(
