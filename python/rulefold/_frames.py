@@ -84,25 +84,13 @@ class Frames:
             # The other columns break ties, so that the order does not depend on the partitioning.
             frame = frame.orderBy(*map(column, self.order[source]), *as_texts(names))
         write_partition = functools.partial(_parts.write_partition, layout)
-        reports = self.with_hashes(frame, names).mapInArrow(write_partition, _parts.REPORT_COLUMNS)
+        reports = with_hashes(frame, names).mapInArrow(write_partition, _parts.REPORT_COLUMNS)
         # Spark gives the rows of one attempt at each partition, in the order of the partitions.
         parts = [_parts.Part(**row.asDict()) for row in reports.collect()]
         if not parts:
             parts = [_parts.write_part(layout, [])]
         files = [StagedFile(name=part.name, rows=part.rows, size=part.size) for part in parts]
         return [json.dumps(StagedRows(hash=fingerprint(parts), files=files))]
-
-    def with_hashes(self, frame: DataFrame, names: list[str]) -> DataFrame:
-        """These columns and then each row's hash, under plain names, which `mapInArrow` needs.
-
-        One job gives both, because the DataFrame may give other rows a second time.
-        """
-        columns = [storable(frame, name) for name in names] + [row_hash(names)]
-        numbered = [value.alias(f"column{place}") for place, value in enumerate(columns)]
-        # A timestamp is hashed as text, which must not depend on the session's zone. A cast keeps
-        # the zone in which it was selected, so the DataFrame's own casts keep the session's.
-        with settings(self.spark, {TIME_ZONE: "UTC"}):
-            return frame.select(*numbered)
 
     def warn_of_time_zone(self, source: str, names: list[str]) -> None:
         """Warns of each of these columns that Spark may show in another zone than a load."""
@@ -118,6 +106,19 @@ class Frames:
                     source,
                     zone,
                 )
+
+
+def with_hashes(frame: DataFrame, names: list[str]) -> DataFrame:
+    """These columns and then each row's hash, under plain names, which `mapInArrow` needs.
+
+    One job gives both, because the DataFrame may give other rows a second time.
+    """
+    columns = [storable(frame, name) for name in names] + [row_hash(names)]
+    numbered = [value.alias(f"column{place}") for place, value in enumerate(columns)]
+    # A timestamp is hashed as text, which must not depend on the session's zone. A cast keeps
+    # the zone in which it was selected, so the DataFrame's own casts keep the session's.
+    with settings(frame.sparkSession, {TIME_ZONE: "UTC"}):
+        return frame.select(*numbered)
 
 
 def row_hash(names: list[str]) -> Column:

@@ -16,14 +16,14 @@ pytestmark = pytest.mark.skipif("RULEFOLD_TEST_BUCKET" not in os.environ, reason
 FIELDS = '{ id = "integer", tag = "text", amount = "decimal(15,2)" }'
 PROJECT = f"""
 source.s = {{ path = "LAKE/in/s*.csv", fields = {FIELDS} }}
-source.rates = {{ path = "rates.csv", fields = {{ tag = "text", rate = "integer" }} }}
+source.rate_file = {{ path = "rates.csv", fields = {{ tag = "text", rate = "integer" }} }}
 store.rates = {{ kind = "standard", key = ["tag"], fields = {{ tag = "text", rate = "integer" }} }}
 store.latest = {{ kind = "standard", key = ["id"], fields = {FIELDS} }}
 store.totals = {{ kind = "cube", key = ["tag"], fields = {{ tag = "text", amount = "decimal(15,2)" }} }}
 [transformation]
-rates = {{ source = "rates", target = "rates" }}
+rates = {{ source = "rate_file", target = "rates" }}
 latest = {{ source = "s", target = "latest", on_error = "stack" }}
-totals = {{ source = "latest", target = "totals", group.standard.amount = "amount * COALESCE(rates[tag].rate, 1)" }}
+totals = {{ source = "latest", target = "totals", group.standard.amount = "amount * COALESCE(LOOKUP(rates.rate, tag), 1)" }}
 """
 # The executors' program. It notes each executor by its working folder, and does what the file `plan` adds. A task is told
 # `elsewhere` wherever the driver has said `on_driver`, so that it finds none of the driver's files.

@@ -242,6 +242,10 @@ class TestDataFrames:
         spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
         same_rows = frame.selectExpr("id", "timestamp'2023-12-31 23:30:00Z' as tag", "amount")
         assert rulefold.spark.run(spark, project, "totals", {"s": same_rows}) == []
+        other_session = spark.newSession()
+        other_session.conf.set("spark.sql.session.timeZone", "America/Lima")
+        same_rows = other_session.sql("select 1 as id, timestamp'2023-12-31 23:30:00Z' as tag, 1 as amount")
+        assert rulefold.spark.run(spark, project, "totals", {"s": same_rows}) == []
         for name in settings:
             spark.conf.unset(name)
 
