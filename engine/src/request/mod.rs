@@ -30,8 +30,8 @@ mod stack;
 mod state;
 mod transform;
 
-pub use cluster::{Call, Cluster, run_task};
-pub(crate) use cluster::{check_frame_order, remove_stale_frames, stage_frames};
+pub use cluster::{Call, Cluster, put_frame_part, run_task};
+pub(crate) use cluster::{UnseenFile, check_frame_order, remove_stale_frames, stage_frames};
 pub(crate) use execute::{Execution, Executor, PreparedCommit};
 pub(crate) use plan::{DriverCause, Reason, RequestPlan};
 pub use planner::Parameters;
@@ -39,6 +39,7 @@ pub(crate) use planner::{
     Choices, Listing, LiveListing, Locator, PlanOptions, Task, jobs_of_rebuild, lost_by_rollback,
     plain_name, plan, stretches_of_files,
 };
+pub(crate) use planner::{Overlooked, overlooked_files};
 pub(crate) use posting::file_rows;
 pub(crate) use profile::{Phase, Profile};
 pub(crate) use stack::{HeldKeys, Origins, Stack, StackedRecord, erase_records};

@@ -67,7 +67,7 @@ pub(crate) use find::{Finder, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint, fingerprint_of_packed};
 pub(crate) use folder::glob_of_folder;
 pub use frame::Frame;
-pub(crate) use frame::FramePart;
+pub(crate) use frame::{FramePart, remove_staged};
 pub(crate) use input::OpenFiles;
 pub(crate) use object::{ObjectFolders, address_of};
 pub(crate) use parquet::ParquetFile;
