@@ -65,13 +65,13 @@ def test_a_glob_matches_what_it_would_on_disk(lake, pattern, total):
 
 def test_a_large_object_is_fetched_once_in_ranges_and_then_known_by_its_version(lake):
     sums(lake)
-    text = "account,amount,note\n" + f"cash,1,{'x' * 1000}\n" * 13_000
+    text = "account,amount,note\n" + "".join(f"cash,{row},{'x' * 1000}\n" for row in range(70_000))
     lake.put("in/a.csv", text)
     with lake.proxy() as proxy:
         lake.run("run", through=proxy)
-    assert len(downloads(proxy)) == 4
+    assert len(downloads(proxy)) == 17
     assert all("range" in call.headers for call in downloads(proxy))
-    assert lake.rows("show", "totals") == [["cash", "13000"]]
+    assert lake.rows("show", "totals") == [["cash", str(sum(range(70_000)))]]
     with lake.proxy() as proxy:
         assert "nothing new" in lake.run("run", through=proxy)
     assert len(proxy.calls) == 5
@@ -233,3 +233,12 @@ def test_an_object_of_the_same_size_and_second_does_not_stand_in_for_an_archived
     lake.project(project.replace('source = "all", mode = "full"', 'source = "days"'))
     assert "would lose history" in lake.fail("run", "--rebuild")
     assert len(lake.rows("show", "totals")) == 2
+
+
+def test_a_large_text_with_a_total_is_added_up_and_loaded(lake):
+    lake.project(SUMS.replace("PATTERN", "*").replace('", fields = { account = "text", amount', '", totals = "skip", fields = { account = "text", amount', 1))
+    records = "".join(f"cash,{row},{'x' * 1000}\n" for row in range(30_000))
+    lake.put("in/a.csv", f"account,amount,note\n{records}Total,{sum(range(30_000))},\n")
+    lake.put("in/b.csv", f"account,amount,note\n{records}")
+    lake.run("run")
+    assert lake.rows("show", "totals") == [["cash", str(2 * sum(range(30_000)))]]

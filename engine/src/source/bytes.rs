@@ -1,9 +1,8 @@
-//! The bytes of a source's file, wherever it lies. An object is read through a temporary copy, and
-//! each read first waits for its own part of that.
+//! The bytes of a source's file, wherever it lies. Each read of an object first waits for
+//! its own part of the download.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -72,11 +71,11 @@ impl FileBytes {
 
     /// Fills `buffer` with the bytes from `offset` on.
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let mut read = || {
-            fetch(&self.download, offset..offset + buffer.len() as u64)?;
-            self.local_file()?.read_exact_at(offset, buffer)
+        let read = match &self.download {
+            Some(download) => download.read_at(offset, buffer),
+            None => File::open(&self.path).and_then(|file| file.read_exact_at(offset, buffer)),
         };
-        read().map_err(Error::on("read", &self.path))
+        read.map_err(Error::on("read", &self.path))
     }
 
     fn local_file(&self) -> io::Result<File> {
@@ -84,13 +83,6 @@ impl FileBytes {
             Some(download) => File::open(download.path()),
             None => File::open(&self.path),
         }
-    }
-}
-
-fn fetch(download: &Option<Arc<Download>>, bytes: Range<u64>) -> io::Result<()> {
-    match download {
-        Some(download) => download.fetch(bytes),
-        None => Ok(()),
     }
 }
 
@@ -106,7 +98,9 @@ impl FileReader {
 impl Read for FileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let end = self.position.saturating_add(buffer.len() as u64);
-        fetch(&self.download, self.position..end)?;
+        if let Some(download) = &self.download {
+            download.fetch(self.position..end)?;
+        }
         let count = self.file.read_at(self.position, buffer)?;
         self.position += count as u64;
         Ok(count)

@@ -4,17 +4,18 @@
 //! them, and [`Piece`] is a part of such a file that one thread reads.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use rulefold_rules::model::{Format, Source};
 
 use super::currency_signs::{FirstSigns, SignsMet};
-use super::object::fetch_parts;
+use super::object::{fetch_parts, pass_through};
 use super::text::{Cells, Crossing, Layout, Stretch, TextStream, Wanted};
 use super::{Fingerprint, ParquetFile, SourceFile};
 use crate::error::Result;
 use crate::rows::{Opener, Package, RowStream};
-use crate::storage::FetchingAhead;
+use crate::storage::{FetchingAhead, Pass};
 
 /// A file whose columns have been found.
 enum OpenFile {
@@ -67,6 +68,10 @@ impl OpenFile {
             OpenFile::Text(layouts) => layouts[0].present.clone(),
             OpenFile::Parquet(parquet) => parquet.present(),
         }
+    }
+
+    fn is_text(&self) -> bool {
+        matches!(self, OpenFile::Text(_))
     }
 
     fn layouts(&self) -> &[Layout] {
@@ -148,6 +153,7 @@ impl<'a> OpenFiles<'a> {
         stretch: &Stretch,
     ) -> FilesStream<'s> {
         let layouts = files.iter().flat_map(OpenFile::layouts);
+        let part = |open: &'s OpenFile| (open.file(), stretch.bytes.clone());
         let mut stream = FilesStream {
             opened: self,
             fields: fields.to_vec(),
@@ -155,11 +161,8 @@ impl<'a> OpenFiles<'a> {
             text: TextStream::new(layouts, &self.cells, block_bytes, stretch),
             pieces: Vec::new(),
             weights: Vec::new(),
-            _ahead: fetch_parts(
-                files
-                    .iter()
-                    .map(|open| (open.file(), stretch.bytes.clone())),
-            ),
+            _ahead: fetch_parts(files.iter().filter(|open| !open.is_text()).map(part)),
+            _pass: pass_through(files.iter().filter(|open| open.is_text()).map(part)),
         };
         for file in files {
             stream.add_pieces(file);
@@ -186,8 +189,9 @@ pub(crate) struct FilesStream<'a> {
     pieces: Vec<Piece<'a>>,
     /// The size of each piece in bytes.
     weights: Vec<u64>,
-    /// Keeps the bytes of objects coming while the pass lasts.
+    /// These keep the bytes of objects coming, for Parquet and for text.
     _ahead: FetchingAhead,
+    _pass: Arc<Pass>,
 }
 
 impl<'a> FilesStream<'a> {

@@ -21,7 +21,7 @@ use super::find::{
 use super::{SourceFile, Stamp, Supplier};
 use crate::error::{Error, Result};
 use crate::runtime::locked;
-use crate::storage::{Address, Bucket, Download, FetchingAhead, NoAnswer, fetch_ahead};
+use crate::storage::{Address, Bucket, Download, FetchingAhead, NoAnswer, Pass, fetch_ahead};
 
 /// The version of an object that has been found.
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,10 +53,21 @@ impl SourceObject {
     }
 }
 
-/// Starts to fetch these parts of those files that are objects, until the result is dropped.
-pub(super) fn fetch_parts<'a>(
-    parts: impl IntoIterator<Item = (&'a SourceFile, Range<u64>)>,
-) -> FetchingAhead {
+/// Some bytes of a file.
+pub(super) type Part<'a> = (&'a SourceFile, Range<u64>);
+
+/// Starts to fetch these parts of those files that are objects, until the result is dropped. They
+/// may then be read in any order, and more than once.
+pub(super) fn fetch_parts<'a>(parts: impl IntoIterator<Item = Part<'a>>) -> FetchingAhead {
+    fetch_ahead(&downloads_of(parts))
+}
+
+/// As [`fetch_parts`], for parts that are read once and in their order.
+pub(super) fn pass_through<'a>(parts: impl IntoIterator<Item = Part<'a>>) -> Arc<Pass> {
+    Pass::start(&downloads_of(parts))
+}
+
+fn downloads_of<'a>(parts: impl IntoIterator<Item = Part<'a>>) -> Vec<(Arc<Download>, Range<u64>)> {
     let mut wanted = Vec::new();
     for (file, bytes) in parts {
         // The reader of the file meets the same error, and tells of it.
@@ -68,7 +79,7 @@ pub(super) fn fetch_parts<'a>(
             wanted.push((download, bytes));
         }
     }
-    fetch_ahead(&wanted)
+    wanted
 }
 
 /// `None` for a path of the file system.

@@ -7,7 +7,7 @@
 //! - `local` is the real file system, and `lock` lets one writer at a time into it.
 //! - `objects` is a warehouse in a bucket, and `overlay` is the storage of a dry run.
 //! - `address` reads addresses such as `s3://bucket/key`. `bucket` makes the calls to them, and takes
-//!   the `secrets` out of their errors. A `download` is a copy of a source's object, and `transfer`
+//!   the `secrets` out of their errors. A `download` reads a source's object, and `transfer`
 //!   writes objects outside the tables.
 
 mod address;
@@ -29,7 +29,7 @@ use crate::runtime::Runtime;
 pub(crate) use address::Address;
 pub use address::is_address;
 pub(crate) use bucket::Bucket;
-pub(crate) use download::{Download, FetchingAhead, fetch_ahead};
+pub(crate) use download::{Download, FetchingAhead, Pass, fetch_ahead};
 pub use local::LocalStorage;
 pub(crate) use local::is_temporary;
 pub use lock::Lock;
