@@ -211,7 +211,7 @@ impl<'a> Planner<'a> {
         {
             let store = &self.table.name;
             return Err(Error::failed(format!(
-                "`{name}` has loaded `{store}` from a store, and now reads files; use `run --rebuild`"
+                "`{name}` has loaded `{store}` from a store or a Delta table, and now reads files; use `run --rebuild`"
             )));
         }
         let was_snapshot = self

@@ -140,8 +140,16 @@ impl Planner<'_> {
         });
         let latest =
             of_its_loads.max_by_key(|delivery| (delivery.taken_with.now, delivery.request));
+        let follows_table = entry.loads().any(|load| {
+            let state = after.state.history.loads.get(load);
+            let position = state.and_then(|state| state.position.as_ref());
+            position.is_some_and(|position| !position.tables.is_empty())
+        });
         Err(Error::failed(
             match latest.map(|delivery| (&delivery.content, delivery.request)) {
+                Some((Content::Following, _)) if follows_table => format!(
+                    "request {request} has loaded `{store}` from a Delta table, which it follows; correct the rows in that table, or leave them out with `filter`"
+                ),
                 Some((Content::Following, _)) => format!(
                     "request {request} has loaded `{store}` from a store, which it follows; withdraw the request that brought the records there"
                 ),

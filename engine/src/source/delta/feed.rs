@@ -4,8 +4,11 @@
 //! files that it removes, and brought those of the files that it adds, unless it says that it has only
 //! moved rows, as `OPTIMIZE` does. A file that it both removes and adds has a new deletion vector, and
 //! only the rows in which the two vectors differ have changed.
+//!
+//! The change files of delta-rs are wrong where rows are identical, so its commits are read as if
+//! they had none.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
@@ -30,6 +33,12 @@ pub(crate) struct Feed {
     pub unchanged_until: Option<u64>,
     gone: Vec<DataFile>,
     came: Vec<DataFile>,
+    /// See [`Feed::counted`].
+    counted: Vec<DataFile>,
+    /// The paths of the files that have got a new deletion vector.
+    revised: HashSet<String>,
+    /// Such a file is decoded for each of its vectors. These are the rows of all times but the first.
+    rows_read_again: u64,
     /// The first reason why the files do not tell all changes.
     gap: Option<Gap>,
 }
@@ -95,6 +104,9 @@ impl DeltaTable {
             unchanged_until: None,
             gone: Vec::new(),
             came: Vec::new(),
+            counted: Vec::new(),
+            revised: HashSet::new(),
+            rows_read_again: 0,
             gap: None,
         };
         let versions = version + 1..=self.version();
@@ -133,21 +145,17 @@ impl Feed {
 
     /// One row for each insertion, update and deletion.
     pub fn counted(&self) -> Arc<DeltaTable> {
-        let removed = self.gone.iter().filter(|file| file.kinds.is_none());
-        let mut files: Vec<DataFile> = removed.chain(&self.came).cloned().collect();
-        for file in &mut files {
-            file.kinds = file.kinds.and(Some(COUNTED));
-        }
-        self.table_of(files)
+        self.table_of(self.counted.clone())
     }
 
-    /// At least so many rows have gone, or else come. The log alone tells that.
+    /// Following the changes means reading at least so many rows. The log alone tells that.
     pub fn least_rows(&self) -> u64 {
         let counted = |files: &[DataFile]| {
             let known = files.iter().filter_map(|file| file.rows);
             known.fold(0, u64::saturating_add)
         };
-        counted(&self.gone).max(counted(&self.came))
+        let changed = counted(&self.gone).max(counted(&self.came));
+        changed.saturating_add(self.rows_read_again)
     }
 
     pub fn only_appends(&self) -> bool {
@@ -163,22 +171,41 @@ impl Feed {
         let mut added = Vec::new();
         let mut removed = Vec::new();
         let mut change_files = Vec::new();
+        let mut trusts_change_files = true;
         for action in actions {
             added.extend(action.add.filter(FileAction::changes_rows));
             removed.extend(action.remove.filter(FileAction::changes_rows));
             change_files.extend(action.cdc);
-            if (action.commit_info).is_some_and(|info| info["operation"] == "RESTORE") {
+            let info = action.commit_info.unwrap_or_default();
+            if info["operation"] == "RESTORE" {
                 self.gap.get_or_insert(Gap::Restored);
             }
+            trusts_change_files &= !is_by_delta_rs(&info);
         }
         if added.is_empty() && removed.is_empty() && change_files.is_empty() {
             return;
         }
         self.unchanged_until.get_or_insert(version - 1);
         if change_files.is_empty() {
+            let (gone, came) = (self.gone.len(), self.came.len());
+            self.add_files(removed, added);
+            self.counted.extend_from_slice(&self.gone[gone..]);
+            self.counted.extend_from_slice(&self.came[came..]);
+            return;
+        }
+        let files: Vec<DataFile> = change_files
+            .into_iter()
+            .map(FileAction::into_file)
+            .collect();
+        self.counted.extend(files.iter().map(|file| DataFile {
+            kinds: Some(COUNTED),
+            rows: None,
+            ..file.clone()
+        }));
+        if !trusts_change_files {
             return self.add_files(removed, added);
         }
-        for file in change_files.into_iter().map(FileAction::into_file) {
+        for file in files {
             self.gone.push(DataFile {
                 kinds: Some(GOING),
                 rows: None,
@@ -211,11 +238,25 @@ impl Feed {
                 self.came.push(after);
                 continue;
             };
+            if !self.revised.insert(after.path.clone()) {
+                let deleted = after.deleted.cardinality().ok().flatten().unwrap_or(0);
+                let all = after.rows.unwrap_or(0).saturating_add(deleted);
+                self.rows_read_again = self.rows_read_again.saturating_add(all);
+            }
             self.gone.extend(before.without_rows_of(&after));
             self.came.extend(after.without_rows_of(&before));
         }
         self.gone.extend(removed.into_values());
     }
+}
+
+/// Its earlier releases name themselves in `clientVersion`.
+fn is_by_delta_rs(commit_info: &serde_json::Value) -> bool {
+    let writers = ["engineInfo", "clientVersion"].map(|key| commit_info[key].as_str());
+    writers
+        .iter()
+        .flatten()
+        .any(|writer| writer.starts_with("delta-rs"))
 }
 
 impl FileAction {
