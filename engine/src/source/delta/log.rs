@@ -16,6 +16,7 @@ use object_store::path::Path as Key;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::confined::{Confined, ELSEWHERE, is_on_storage_of};
 use crate::error::{Error, Result, contained};
 use crate::runtime::locked;
 use crate::source::SourceFile;
@@ -39,7 +40,7 @@ pub(super) struct Log {
     pub folder: PathBuf,
     /// The folder as the kernel knows it.
     root: Url,
-    engine: Arc<dyn Engine>,
+    engine: Confined,
     /// Those of the commits that have been read, under their versions.
     digests: Mutex<BTreeMap<u64, Option<String>>>,
 }
@@ -50,8 +51,8 @@ impl Log {
         Ok(Log {
             name,
             folder: folder.into(),
-            root,
-            engine,
+            root: root.clone(),
+            engine: Confined { engine, root },
             digests: Mutex::default(),
         })
     }
@@ -135,15 +136,10 @@ impl Log {
 
     /// The file that the log calls by this path.
     pub fn file(&self, path: &str) -> Result<SourceFile> {
-        let elsewhere = || {
-            Error::failed(format!(
-                "the Delta table {} has a file on another storage than its own",
-                self.name
-            ))
-        };
+        let elsewhere = || Error::failed(format!("the Delta table {} {ELSEWHERE}", self.name));
         let url = self.root.join(path).map_err(|_| elsewhere())?;
         // The log must not lead rulefold, with its credentials, to any place that it names.
-        if url.scheme() != self.root.scheme() || url.authority() != self.root.authority() {
+        if !is_on_storage_of(&self.root, &url) {
             return Err(elsewhere());
         }
         let name = match url.path().strip_prefix(self.root.path()) {
@@ -171,7 +167,7 @@ impl Log {
 
     fn call<T>(&self, body: impl FnOnce(&dyn Engine) -> KernelResult<T>) -> Result<T> {
         contained(&self.name, || {
-            body(&*self.engine).map_err(|error| match without_backtrace(&error) {
+            body(&self.engine).map_err(|error| match without_backtrace(&error) {
                 // A file that is not there has an error of its own.
                 cause @ KernelError::ObjectStore(_) => self.unreadable(cause).with_detail(NoAnswer),
                 cause => self.unreadable(cause),

@@ -10,6 +10,7 @@
 //! source can read them.
 
 mod columns;
+mod confined;
 mod feed;
 mod log;
 mod read;
