@@ -372,15 +372,18 @@ fn columns_to_find(export: &Source, schema: &Schema) -> Vec<Wanted> {
 
 /// Each field is looked for under its own name, and under its column's.
 fn columns_of(export: &Source) -> Vec<Wanted> {
-    let column_of = |(place, field): (usize, &Field)| Wanted {
+    let column_of = |(in_source, field): (Wanted, &Field)| Wanted {
         names: [field.name.text.clone()]
             .into_iter()
             .chain(field.column.clone())
             .collect(),
-        is_optional: false,
-        field: Some(place),
+        ..in_source
     };
-    export.fields.values().enumerate().map(column_of).collect()
+    let in_source = Wanted::of_source(export).into_iter();
+    in_source
+        .zip(export.fields.values())
+        .map(column_of)
+        .collect()
 }
 
 /// A source with the store's fields and exits, spelled as `like` is.

@@ -205,6 +205,7 @@ fn columns_of_export(source: &Source) -> Vec<Wanted> {
             names: vec![name.into()],
             is_optional: true,
             field: None,
+            reading: None,
         });
     }
     for (field, in_source) in source.fields.values().zip(Wanted::of_source(source)) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rulefold_rules::model::{Field, Source};
-use rulefold_rules::value::quoted;
+use rulefold_rules::value::{Type, quoted};
 
 use crate::error::{Error, Result};
 
@@ -16,6 +16,15 @@ pub(crate) struct Wanted {
     pub is_optional: bool,
     /// The place of the source's field that it is read into, if there is one.
     pub field: Option<usize>,
+    /// How it is read, if that is known.
+    pub reading: Option<Reading>,
+}
+
+/// The type of a column's field, and the decimal mark of its source.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    pub ty: Type,
+    pub decimal: char,
 }
 
 impl Wanted {
@@ -23,6 +32,10 @@ impl Wanted {
     pub fn of_source(source: &Source) -> Vec<Wanted> {
         let column_of = |(place, field): (usize, &Field)| Wanted {
             field: Some(place),
+            reading: Some(Reading {
+                ty: field.ty,
+                decimal: source.delimited.spelling.decimal,
+            }),
             ..Wanted::named(field.column.as_ref().unwrap_or(&field.name.text))
         };
         source.fields.values().enumerate().map(column_of).collect()
@@ -34,6 +47,7 @@ impl Wanted {
             names: vec![name.into()],
             is_optional: false,
             field: None,
+            reading: None,
         }
     }
 

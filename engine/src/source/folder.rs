@@ -16,6 +16,9 @@ use crate::storage::is_address;
 /// The folder by which a table of Apache Hudi is known.
 const HUDI_LOG: &str = ".hoodie";
 
+/// The folder in which a stream of Spark lists the files that it has committed.
+const STREAM_LOG: &str = "_spark_metadata";
+
 /// The detail of the error which says that an address names no object, but a folder.
 pub(super) struct IsFolder;
 
@@ -54,6 +57,12 @@ impl Finder {
             return Err(Error::failed(format!(
                 "{path} is a table of Hudi, whose folder also keeps the rows that were deleted or \
                  replaced; export the table's current rows, and read those"
+            )));
+        }
+        if self.is_folder(&format!("{path}/{STREAM_LOG}"))? {
+            return Err(Error::failed(format!(
+                "{path} has a `{STREAM_LOG}`, so a stream of Spark writes to it, and leaves the files of \
+                 failed tasks among the others; let the stream write a Delta table, and read that"
             )));
         }
         let files = self.find(&glob_of_folder(path))?;

@@ -15,7 +15,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -29,7 +29,7 @@ use rulefold_rules::value::{Type, Zone};
 pub(super) use self::package::ParquetPackage;
 pub(super) use self::values::field_type;
 use super::bytes::FileReader;
-use super::columns::{Wanted, find_columns, plain_name};
+use super::columns::{Reading, Wanted, find_columns, plain_name};
 use super::currency_signs::SignsMet;
 use super::partition::{Partition, partitions_of};
 use super::text::Cells;
@@ -51,6 +51,8 @@ pub(crate) struct ParquetFile {
     metadata: ArrowReaderMetadata,
     /// The folders that give it further columns, whose places follow those of its own.
     pub(super) partitions: Vec<Partition>,
+    /// For each of those, how it is read, unless that is as a text.
+    readings: Vec<Option<Reading>>,
     /// For each wanted column, its place in the file, if the file has it.
     columns: Vec<Option<usize>>,
 }
@@ -95,10 +97,21 @@ impl ParquetFile {
             let footer = metadata.metadata().file_metadata();
             zones = contained(&file.name, || Ok(quirks::own_zones(footer)))?;
         }
+        let columns = find_columns(&file.name, &names, None, wanted)?;
+        let reading_of = |place: usize| {
+            let readers = wanted
+                .iter()
+                .zip(&columns)
+                .filter(|(_, own)| **own == Some(place));
+            let mut readings = readers.filter_map(|(column, _)| column.reading);
+            readings.find(|reading| !reading.ty.is_text())
+        };
+        let readings = (fields.len()..names.len()).map(reading_of).collect();
         Ok(ParquetFile {
             file: file.clone(),
             number,
-            columns: find_columns(&file.name, &names, None, wanted)?,
+            columns,
+            readings,
             zones,
             metadata,
             partitions,
@@ -275,8 +288,7 @@ impl ParquetFile {
             let place = self.columns[field].and_then(|place| place.checked_sub(width));
             if let Some(place) = place {
                 let value = self.partitions[place].value.as_deref();
-                let values = StringArray::from_iter(std::iter::repeat_n(value, count));
-                arrays[field] = Some(Arc::new(values));
+                arrays[field] = Some(values::of_partition(value, self.readings[place], count));
             }
         }
     }

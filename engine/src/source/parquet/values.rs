@@ -4,18 +4,21 @@
 //! text would be, so that a Parquet file and its export as text give the same results and errors.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
     TimestampMillisecondType, TimestampNanosecondType,
 };
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, StringArray};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, Date32Array, StringArray};
 use arrow_cast::display::array_value_to_string;
+use arrow_cast::parse::Parser;
 use arrow_schema::{DataType, TimeUnit};
 use rulefold_rules::value::{Cell, Type, Zone, calendar, decimal};
 
 use super::nested::json_text;
+use crate::source::columns::Reading;
 use crate::source::text::{largest_quick_number, longest_quick_text, spelled};
 
 /// The field type that holds the values of a stored type.
@@ -30,6 +33,33 @@ pub(in crate::source) fn field_type(stored: &DataType) -> Type {
         _ if stored.is_floating() => Type::Float,
         _ => Type::Text,
     }
+}
+
+/// A partition's value, so many times. Engines write numbers and dates
+/// plainly, so those count as stored ones, whatever the source's marks and formats are.
+pub(super) fn of_partition(
+    value: Option<&str>,
+    reading: Option<Reading>,
+    count: usize,
+) -> ArrayRef {
+    let (ty, decimal) = reading.map_or((Type::Text, '.'), |it| (it.ty, it.decimal));
+    let is_plain_date = |text: &&str| text.len() == 10 && text.as_bytes()[4] == b'-';
+    if ty == Type::Date
+        && let Some(day) = value.filter(is_plain_date).and_then(Date32Type::parse)
+    {
+        return Arc::new(Date32Array::from_value(day, count));
+    }
+    let text = value.map(|text| {
+        if ty.is_number() && text.parse::<f64>().is_ok() {
+            spelled(&whole_as_integer(text.into()), decimal)
+        } else {
+            text.into()
+        }
+    });
+    Arc::new(StringArray::from_iter(std::iter::repeat_n(
+        text.as_deref(),
+        count,
+    )))
 }
 
 /// Reads the values that plainly fit the type, and leaves the others unset for the general parser.
