@@ -13,7 +13,7 @@ use super::Planner;
 use crate::error::{Error, Result};
 use crate::request::order::need_beyond_keys;
 use crate::request::plan::{Guard, GuardCondition, RecomputeCause, TableChanges};
-use crate::source::Gap;
+use crate::source::{DeltaTable, Gap};
 use crate::storage::NoAnswer;
 use crate::table::{DeltaPosition, DeltaPositions, TakenWith};
 use crate::view::Arrival;
@@ -168,15 +168,28 @@ impl Planner<'_> {
     pub(super) fn guard_other_table(&mut self, id: LoadId) -> Result<()> {
         let load = self.load(id);
         let was = self.state_of(id).and_then(|state| state.position.as_ref());
-        let (Dataset::Source(source), Some(was)) = (load.source, was) else {
+        let Some(was) = was else {
             return Ok(());
         };
-        let table = self.catalog.known_delta_table(source)?;
-        let is_other = |was: &&DeltaPosition| was.id != table.id() && was.path != table.name();
-        if let Some(earlier) = was.tables.values().find(is_other)
-            && load.mode != Mode::Snapshot
-            && !self.options.choices.force
-        {
+        if load.mode == Mode::Snapshot || self.takes_extracts(id) || self.options.choices.force {
+            return Ok(());
+        }
+        let mut left: Vec<&DeltaPosition> = was.tables.values().collect();
+        let mut newcomer = None;
+        for source in self.catalog.delta_tables_of(id) {
+            let table = self.catalog.known_delta_table(source)?;
+            let mut is_known = false;
+            for earlier in was.tables.values() {
+                if self.is_same_table(&table, earlier)? {
+                    left.retain(|&other| other != earlier);
+                    is_known = true;
+                }
+            }
+            if !is_known {
+                newcomer = Some(table);
+            }
+        }
+        if let (Some(earlier), Some(table)) = (left.first(), newcomer) {
             self.draft.guards.push(Guard {
                 condition: GuardCondition::RowsGoOrChange,
                 refusal: format!(
@@ -191,6 +204,23 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// A table that has been moved is the same. A copy has its id and its history too, but becomes
+    /// a table of its own once it loses rows of an original that is still there.
+    fn is_same_table(&self, table: &DeltaTable, earlier: &DeltaPosition) -> Result<bool> {
+        if table.name() == earlier.path {
+            return Ok(true);
+        }
+        Ok(match table.feed_since(earlier)? {
+            Err(Gap::Replaced) => false,
+            Ok(feed) if feed.only_appends() => true,
+            // A place that cannot be read may still have the original.
+            _ => {
+                let original = self.catalog.workspace.sources.finder.table(&earlier.path);
+                original.is_ok_and(|found| found.is_none_or(|it| it.id() != earlier.id))
+            }
+        })
+    }
+
     /// The versions in which an earlier run of a snapshot has read its Delta tables. `None` if some of
     /// those rows can no longer be read.
     pub(super) fn earlier_tables(
@@ -202,7 +232,8 @@ impl Planner<'_> {
         let catalog = self.catalog.with_context(context)?;
         let mut versions = BTreeMap::new();
         for source in self.catalog.delta_tables_of(load) {
-            let position = positions.get(&self.definition.model.sources[source].name.key());
+            let declared = &self.definition.model.sources[source];
+            let position = positions.get(&declared.name.key());
             let table = match catalog.delta_table(source) {
                 Err(error) if error.detail::<NoAnswer>().is_some() => return Err(error),
                 found => found.ok().flatten(),
@@ -210,9 +241,14 @@ impl Planner<'_> {
             let (Some(position), Some(table)) = (position, table) else {
                 return Ok(None);
             };
-            // While no row has changed, the latest version will do, and no vacuum takes that.
+            // The source's fields may have changed too, which changes the digest but not the table.
+            let has_same_columns = table.digest_of_columns(declared).is_ok_and(|now| {
+                let then = || table.at(position.version)?.digest_of_columns(declared);
+                now == position.columns || then().is_ok_and(|then| then == now)
+            });
+            // While no row or column has changed, the latest version will do, and no vacuum takes that.
             let version = match table.feed_since(position)? {
-                Ok(feed) if feed.unchanged_until.is_none() => table.version(),
+                Ok(feed) if feed.unchanged_until.is_none() && has_same_columns => table.version(),
                 _ if table.at_position(position)?.is_some() => position.version,
                 _ => return Ok(None),
             };

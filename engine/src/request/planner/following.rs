@@ -22,13 +22,16 @@ use crate::table::{Content, Delivery, DeliveryId};
 impl Planner<'_> {
     /// For a load that reads nothing but stores.
     pub(super) fn plan_from_stores(&mut self, load: LoadId) -> Result<()> {
-        match self.course(load)? {
+        let course = self.course(load)?;
+        if !matches!(course, Course::Nothing) {
+            self.guard_other_table(load)?;
+        }
+        match course {
             Course::Nothing => Ok(()),
             Course::TakeAll => self.take_all(load),
             Course::TakeChanges(changes) => self.take_changes(load, changes),
             Course::Recompute(cause) => {
                 self.guard_earlier_values(load)?;
-                self.guard_other_table(load)?;
                 self.recompute(load, cause)
             }
         }

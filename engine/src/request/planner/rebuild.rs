@@ -234,6 +234,7 @@ impl Planner<'_> {
                 .database(&self.definition.model.sources[source]),
             _ => None,
         };
+        self.guard_other_table(id)?;
         self.drop_other_kinds(id, database.is_some(), missing)?;
         match (load.source, database) {
             _ if load.mode == Mode::Snapshot => self.rebuild_snapshot(id, missing),
