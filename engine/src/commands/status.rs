@@ -176,14 +176,18 @@ impl Survey<'_> {
             model.sources[source].database.is_none() && !self.catalog.is_delta_table(source)
         };
         if let Job::Load(load) = job
-            && needs.sources.iter().any(is_file)
+            && !needs.sources.is_empty()
         {
             let target = self.catalog.table(model.transformations[load].target)?;
             let listing = LiveListing::new(workspace);
             let overlooked = overlooked_files(&self.catalog, &listing, &target, load)?;
             standing.overlooked = overlooked.iter().map(Overlooked::message).collect();
             let of_other_values: u64 = overlooked.iter().map(Overlooked::file_count).sum();
-            standing.files = Some(self.waiting_files(load)? + of_other_values);
+            if needs.sources.iter().any(is_file) {
+                standing.files = Some(self.waiting_files(load)? + of_other_values);
+            } else if of_other_values > 0 {
+                standing.files = Some(of_other_values);
+            }
         }
         Ok(())
     }

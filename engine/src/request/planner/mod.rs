@@ -49,6 +49,7 @@ mod missing;
 mod names;
 mod other_values;
 mod overwritten;
+mod part_names;
 mod parts;
 mod past;
 mod placing;

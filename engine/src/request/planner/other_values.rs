@@ -3,22 +3,25 @@
 //! A `path` such as `tb_$period.csv` shows a run the files of one period. A correction of February
 //! is then nothing that March's run may load, and yet February's rows are stale. So the files of each
 //! value that a load has run with are compared with what it has taken of them. They are listed and not
-//! read, unless one has a new time and its old size. A file that is gone is no change.
+//! read, unless one has a new time and its old size. A file that is gone is no change. A Delta
+//! table counts as one file, whose log tells whether it has changed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use glob::Pattern;
-use rulefold_rules::model::{FileOrder, Files, LoadId, SourceId};
+use rulefold_rules::model::{FileOrder, Files, Format, LoadId, SourceId};
 use rulefold_rules::value::Type;
 
 use super::Listing;
 use super::names::{name_key, plain_name};
+use super::overwritten::{Successors, split_name};
+use super::part_names::is_random;
 use super::rereading::Locator;
 use super::standing::{has_same_time, is_same_file};
 use crate::dataset::Catalog;
 use crate::error::Result;
 use crate::source::SourceFile;
-use crate::table::{Content, Delivery, DeliveryId, FileOrigin, Table, TakenFile};
+use crate::table::{Content, Delivery, DeliveryId, DeltaPosition, FileOrigin, Table, TakenFile};
 use crate::text::listed;
 
 /// The files of one value that a load has not taken as they are now.
@@ -193,9 +196,62 @@ impl Search<'_> {
         }
         let mut found = Vec::new();
         for taken in by_value.values() {
-            found.extend(self.compare(taken, &locator, &known, strangers.as_deref())?);
+            if let Some(position) = self.position_in(taken.latest) {
+                found.extend(self.compare_table(taken.latest, position)?);
+                continue;
+            }
+            // The listing for all values does not look into folders.
+            let strangers = strangers.as_deref().filter(|_| !self.is_from_folder(taken));
+            found.extend(self.compare(taken, &locator, &known, strangers)?);
         }
         Ok(found)
+    }
+
+    /// Where the source is a Delta table, the version that this run of a snapshot has read.
+    fn position_in<'d>(&self, delivery: &'d Delivery) -> Option<&'d DeltaPosition> {
+        let Content::Snapshot(snapshot) = &delivery.content else {
+            return None;
+        };
+        let source = &self.catalog.model().sources[self.source];
+        snapshot.tables.get(&source.name.key())
+    }
+
+    fn compare_table(
+        &self,
+        run: &Delivery,
+        position: &DeltaPosition,
+    ) -> Result<Option<Overlooked>> {
+        let finder = &self.catalog.workspace.sources.finder;
+        let then = self.catalog.with_context(&run.taken_with)?;
+        let Some(path) = then.workspace.path_of_table(self.source, then.parameters()) else {
+            return Ok(None);
+        };
+        let Some(table) = finder.table(&path)? else {
+            return Ok(None);
+        };
+        let has_changed = match table.feed_since(position)? {
+            Ok(feed) => feed.unchanged_until.is_some(),
+            Err(_) => true,
+        };
+        Ok(has_changed.then(|| Overlooked {
+            outdated: vec![run.id],
+            changed: vec![table.name().into()],
+            new: Vec::new(),
+            gone: Vec::new(),
+            command: self.command_of(run),
+        }))
+    }
+
+    /// Whether the `path` was neither a glob nor the name of a file that was taken.
+    fn is_from_folder(&self, taken: &Taken) -> bool {
+        let then = self.catalog.with_context(&taken.latest.taken_with);
+        let pattern = then.and_then(|then| then.workspace.pattern(self.source, then.parameters()));
+        let Ok(Some(pattern)) = pattern else {
+            return false;
+        };
+        let own_name = plain_name(last_part(&pattern));
+        !pattern.contains(['*', '?', '['])
+            && taken.files.keys().all(|name| last_part(name) != own_name)
     }
 
     fn taken_by_value<'d>(&self, deliveries: &'d [Delivery]) -> BTreeMap<Vec<String>, Taken<'d>> {
@@ -224,7 +280,7 @@ impl Search<'_> {
             let values: Option<Vec<String>> =
                 names.iter().map(|name| then.get(name).cloned()).collect();
             if let Some(values) = values
-                && !files_at_path(delivery).is_empty()
+                && (!files_at_path(delivery).is_empty() || self.position_in(delivery).is_some())
             {
                 by_value.entry(values).or_default().push(delivery);
             }
@@ -272,21 +328,43 @@ impl Search<'_> {
         };
         // A plain path cannot be listed once its file is archived.
         let files = then.workspace.files(self.source, then.parameters());
-        for file in files.into_iter().flatten() {
+        let mut files = files.unwrap_or_default();
+        files.retain(|file| file.table().is_none());
+        let declared = self.catalog.model().sources[self.source].format;
+        let mut successors: HashMap<&str, Successors> = HashMap::new();
+        for file in &files {
+            if matches!(file.format(declared), Ok(Format::Parquet)) {
+                let (folder, _) = split_name(&file.name);
+                let is_new = !known.contains(plain_name(&file.name));
+                successors.entry(folder).or_default().add(file, is_new);
+            }
             let name = plain_name(&file.name);
             if changed.contains(name) {
                 overlooked.outdated.extend(taken.holders.get(name));
-                overlooked.changed.push(file.name);
+                overlooked.changed.push(file.name.clone());
             } else if !known.contains(name) {
-                let is_renamed =
-                    |old: &TakenFile| old.size == file.stamp.size && has_same_time(&file, old);
+                // An engine does not rename its parts, and writes many of one size in a second.
+                let own_name = last_part(&file.name);
+                let is_renamed = |old: &TakenFile| {
+                    old.size == file.stamp.size
+                        && has_same_time(file, old)
+                        && (!is_random(own_name) || own_name == last_part(&old.name))
+                };
                 match gone.iter().find(|(_, old)| is_renamed(old)) {
                     Some((&old, _)) => _ = gone.remove(old),
-                    None if self.would_be_read(&file, taken) => overlooked.new.push(file.name),
+                    None if self.would_be_read(file, taken) => {
+                        overlooked.new.push(file.name.clone())
+                    }
                     None => {}
                 }
             }
         }
+        // To bring back an overwritten part would count its rows twice.
+        gone.retain(|name, _| {
+            let (folder, own_name) = split_name(name);
+            let successor = successors.get(folder).and_then(|it| it.of(own_name));
+            successor.is_none()
+        });
         if !self.reads_only_the_latest() {
             let is_gone = |file: &&TakenFile| gone.contains_key(plain_name(&file.name));
             let lacking = taken.of_snapshot.iter().filter(is_gone);
@@ -346,17 +424,18 @@ impl Search<'_> {
 
 /// Judges by the last part of the names alone, so it may say yes wrongly, but never no.
 fn may_find_any(pattern: &str, files: &[SourceFile]) -> bool {
-    fn last_part(path: &str) -> &str {
-        path.rsplit(['/', std::path::MAIN_SEPARATOR])
-            .next()
-            .unwrap_or(path)
-    }
     let Ok(names) = Pattern::new(last_part(pattern)) else {
         return true;
     };
     files
         .iter()
         .any(|file| names.matches(last_part(&file.name)))
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit(['/', std::path::MAIN_SEPARATOR])
+        .next()
+        .unwrap_or(path)
 }
 
 fn shell_word(text: &str) -> String {
