@@ -276,6 +276,9 @@ pub(crate) struct CommitMetadata {
     /// For a vacuum, the first version whose changes, and the state before it, are still there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeps_from: Option<u64>,
+    /// Whether it is that of a vacuum which erases the values that have gone before it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub erases: bool,
 }
 
 impl LoadHistory {

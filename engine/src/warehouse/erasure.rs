@@ -2,7 +2,8 @@
 //!
 //! # The steps
 //!
-//! 1. The stores that have a `delete`, and all that are fed from them, are noted in a plan on disk.
+//! 1. The stores that have a `delete` or have lost values with a Delta table that they follow, and
+//!    all that are fed from them, are noted in a plan on disk.
 //! 2. One commit in each store drops the hidden shares, and the `state` and the stacked and repaired
 //!    records of the deleted keys. It gives up all earlier versions, even if a load has yet to take
 //!    their changes.
@@ -13,7 +14,7 @@
 //!
 //! Each step may be taken again, so the next such vacuum finishes one that was cut off. A store
 //! downstream stays on the plan until the deletion has flowed into it. Without a plan or a new
-//! `delete`, nothing is written.
+//! deletion, nothing is written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -86,7 +87,12 @@ impl<'a> Erasure<'a> {
     ) -> Result<Option<Erasure<'a>>> {
         let tables = writer.tables.open_all()?;
         let mut plan = read_plan(writer)?;
-        let deleted: BTreeSet<String> = ids_of(tables.iter().filter(|table| hides_rows(table)));
+        let mut deleted = BTreeSet::new();
+        for table in &tables {
+            if hides_rows(table) || has_followed_deletion(table)? {
+                deleted.extend(table.id().map(String::from));
+            }
+        }
         if plan.waiting.is_empty() && deleted.is_empty() {
             return Ok(None);
         }
@@ -214,6 +220,31 @@ fn hides_rows(table: &Table) -> bool {
     )
 }
 
+/// Whether it follows a Delta table, and has lost or changed rows since it was last erased. Such a
+/// store takes no `delete`, so its rows are deleted in that table.
+fn has_followed_deletion(table: &Table) -> Result<bool> {
+    let history = &table.state.history;
+    let mut positions = history.loads.values().filter_map(|it| it.position.as_ref());
+    let has_read_table = |delivery: &Delivery| matches!(&delivery.content, Content::Snapshot(run) if !run.tables.is_empty());
+    if !positions.any(|it| !it.tables.is_empty()) && !history.deliveries.iter().any(has_read_table)
+    {
+        return Ok(false);
+    }
+    for version in (0..table.state.entries).rev() {
+        let entry = table.entry(version)?;
+        let commit = &entry.commit;
+        if commit.erases {
+            break;
+        }
+        let counts = commit.request.as_ref().map(|record| &record.counts);
+        let loses_values = counts.is_some_and(|counts| counts.updated + counts.deleted > 0);
+        if loses_values || commit.restarts || commit.restores.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 fn warn(writer: &Writer, warning: &str) {
     writer.workspace.runtime.tell(Event::Warning(warning));
 }
@@ -250,6 +281,7 @@ fn erase_rows(writer: &Writer, table: &mut Table) -> Result<()> {
         after_request: Some(writer.journal.latest),
         loads: records.loads,
         keeps_from: Some(table.state.entries + 1),
+        erases: true,
         ..CommitMetadata::default()
     };
     Compaction::of_list(transaction, &deliveries)
