@@ -8,6 +8,7 @@ import json
 import os
 import random
 import shutil
+import socket
 import struct
 import subprocess
 import uuid
@@ -77,6 +78,12 @@ def answer(table, query):
 def define(folder, rest=SUMS + 'transformation.load = { source = "orders", target = "sums" }', path="orders", more=""):
     source = f'source.orders = {{ path = "{path}", fields = {FIELDS}{more} }}\n'
     (folder / "rulefold.toml").write_text(source + rest)
+
+
+def as_if_by_spark(table):
+    """Signs the latest commit with the name of a writer whose change files are read."""
+    commit = max((table / "_delta_log").glob("0*.json"))
+    commit.write_text(commit.read_text().replace("delta-rs", "Apache-Spark"))
 
 
 def assert_sums(folder, table=None):
@@ -160,12 +167,16 @@ def play_nights(folder, table, seed, has_feed, nights):
     kinds = ["append", "update", "move", "delete", "drop", "merge", "optimize", "checkpoint"]
     waiting = rng.sample(kinds, len(kinds)) + rng.choices(kinds, k=3 * nights)
     said = ""
+    seen = 0
     for night in range(nights):
         if night % 3 == 0:
             teams = {customer: rng.choice("xyz") for customer in "abcde"}
             (folder / "names.csv").write_text("customer,team\n" + "".join(f"{a},{b}\n" for a, b in teams.items()))
         for _ in range(rng.randint(1, 3)):
             change(waiting.pop(0))
+            if night % 2 and "://" not in table and DeltaTable(table).version() > seen:
+                as_if_by_spark(folder / "orders")
+            seen = DeltaTable(table).version()
         said += call(folder, "run")
         names = ", ".join(f"('{a}', '{b}')" for a, b in teams.items())
         for name, query in EXPECTED.items():
@@ -219,7 +230,13 @@ def restored(table):
 
 def vacuumed(table):
     DeltaTable(table).update({"amount": "amount * 2"}, predicate="id = 1")
+    as_if_by_spark(table)
     shutil.rmtree(table / "_change_data")
+
+
+def without_its_old_files(table):
+    DeltaTable(table).update({"amount": "amount * 2"}, predicate="id = 1")
+    DeltaTable(table).vacuum(0, dry_run=False, enforce_retention_duration=False)
 
 
 def without_its_old_log(table):
@@ -231,6 +248,7 @@ def without_its_old_log(table):
 
 def with_a_short_feed(table):
     DeltaTable(table).delete("id = 1 or id = 3")
+    as_if_by_spark(table)
     commit = table / "_delta_log/00000000000000000002.json"
     lines = commit.read_text().splitlines()
     lines.remove(next(line for line in lines if line.startswith('{"cdc"')))
@@ -244,6 +262,7 @@ def with_a_short_feed(table):
         (put_back_from_a_backup, "has been started anew"),
         (restored, "has been restored"),
         (vacuumed, "a vacuum has freed"),
+        (without_its_old_files, "a vacuum has freed"),
         (without_its_old_log, "a vacuum has freed"),
         (with_a_short_feed, "does not add up"),
     ],
@@ -255,6 +274,41 @@ def test_a_log_that_does_not_lead_to_the_rows_is_recomputed(lake, event, cause):
     assert cause in call(lake, "run")
     assert_sums(lake)
     assert_idle(lake)
+
+
+def test_an_update_of_identical_rows(tmp_path):
+    write_deltalake(tmp_path / "orders", orders(*((1, "north", "a", amount) for amount in [1, 1, 2, 3, 3])), configuration=FEED)
+    define(tmp_path)
+    call(tmp_path, "run")
+    DeltaTable(tmp_path / "orders").update({"amount": "amount + 1"})
+    assert "recomputed" not in call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": "15.00"}
+    assert "from a Delta table" in call(tmp_path, "withdraw", 2, status=1)
+
+
+def test_a_vacuum_erases_the_rows_that_the_table_has_deleted(tmp_path):
+    def stored():
+        return {file: file.read_bytes() for file in (tmp_path / "house").rglob("*") if file.is_file()}
+
+    write_deltalake(tmp_path / "orders", orders((1, "north", "zz-secret", 1), (2, "north", "b", 2)))
+    define(tmp_path, COPY + COPY.replace("copy", "later") + """
+        project.warehouse = "house"
+        transformation.keep = { source = "orders", target = "copy" }
+        transformation.pass_on = { source = "copy", target = "later" }
+    """)
+    call(tmp_path, "run")
+    DeltaTable(tmp_path / "orders").delete("id = 1")
+    call(tmp_path, "run")
+    assert any(b"zz-secret" in data for data in stored().values())
+    call(tmp_path, "vacuum", "--keep", 0)
+    assert [file for file, data in stored().items() if b"zz-secret" in data] == []
+    commits = set((tmp_path / "house").rglob("_delta_log/*.json"))
+    call(tmp_path, "vacuum", "--keep", 0)
+    assert commits == set((tmp_path / "house").rglob("_delta_log/*.json"))
+    assert_idle(tmp_path)
+    write_deltalake(tmp_path / "orders", orders((3, "north", "c", 3)), mode="append")
+    call(tmp_path, "run")
+    assert shown(tmp_path, "later") == answer(tmp_path / "orders", "select * from t")
 
 
 def test_a_feed_that_is_switched_on_later(tmp_path):
@@ -369,11 +423,53 @@ def test_what_needs_a_place_or_an_order_is_refused(lake, definitions, advice):
     assert advice in call(lake, "run", status=1)
 
 
-def test_another_table_replaces_the_rows_only_by_force(lake):
-    write_deltalake(lake / "other", orders((9, "east", "a", 7)))
-    assert "--force" in call(lake, "run", "--source", f"orders={lake / 'other'}", status=1)
-    call(lake, "run", "--source", f"orders={lake / 'other'}", "--force")
+@pytest.mark.parametrize(
+    ("source", "is_copy", "options"), [("orders", False, []), ("all", False, []), ("orders", True, []), ("all", False, ["--rebuild"]), ("orders", True, ["--rebuild"])]
+)
+def test_another_table_replaces_the_rows_only_by_force(lake, source, is_copy, options):
+    view = 'view.all = { from = "orders", steps = [{ filter = "id > 0" }] }\n'
+    define(lake, SUMS + view + f'transformation.load = {{ source = "{source}", target = "sums" }}')
+    call(lake, "run")
+    if is_copy:
+        shutil.copytree(lake / "orders", lake / "other")
+    write_deltalake(lake / "other", orders((9, "east", "a", 7)), mode="overwrite")
+    run = ["run", "--source", f"orders={lake / 'other'}", *options]
+    assert "has followed the Delta table" in call(lake, *run, status=1)
+    assert_sums(lake)
+    call(lake, *run, "--force")
     assert_sums(lake, lake / "other")
+
+
+def test_a_table_that_is_moved_is_followed_on(lake):
+    (lake / "orders").rename(lake / "moved")
+    define(lake, path="moved")
+    call(lake, "run")
+    DeltaTable(lake / "moved").delete("id = 3")
+    call(lake, "run")
+    assert_sums(lake, lake / "moved")
+
+
+PERIODS = """
+parameter.period = { type = "text" }
+store.sums = { kind = "cube", fields = { period = "text", amount = "decimal(15,2)" } }
+transformation.load = { source = "orders", target = "sums", group.standard.period = "$period", mode = "snapshot", slice = { period = "$period" } }
+"""
+
+
+def test_a_change_in_the_table_of_an_earlier_period_is_noticed(tmp_path):
+    define(tmp_path, PERIODS, path="t_$period")
+    for period in "ab":
+        write_deltalake(tmp_path / f"t_{period}", orders((1, "north", "a", 1)))
+        write_deltalake(tmp_path / f"t_{period}", orders((2, "north", "a", 1)), mode="append")
+        call(tmp_path, "run", "--set", f"period={period}")
+    DeltaTable(tmp_path / "t_a").optimize.compact()
+    call(tmp_path, "status", "--set", "period=b")
+    DeltaTable(tmp_path / "t_a").delete("id = 1")
+    assert "t_a has changed" in call(tmp_path, "run", "--set", "period=b")
+    assert "run --set period=a" in call(tmp_path, "status", "--set", "period=b", status=1)
+    call(tmp_path, "run", "--set", "period=a")
+    assert "has changed" not in call(tmp_path, "run", "--set", "period=b")
+    assert sums(tmp_path) == {"a": "1.00", "b": "2.00"}
 
 
 def test_a_rebuild_reads_each_slice_as_it_was(lake):
@@ -569,6 +665,52 @@ def test_deletion_vectors(tmp_path):
     assert shown(tmp_path, "sums") == Counter([("r1", "1.00")])
 
 
+def test_many_deletion_vectors_of_one_file_are_not_taken_one_by_one(tmp_path):
+    table = Written(tmp_path / "orders", ["deletionVectors"])
+    table.declare([column(*pair) for pair in COLUMNS], enableDeletionVectors="true")
+    whole = file = table.file(orders(*((key, "north", "a", 1) for key in range(10_000))))
+    table.commit([whole])
+    define(tmp_path)
+    call(tmp_path, "run")
+    for count in range(1, 21):
+        earlier, file = file, table.without(whole, set(range(count)))
+        table.commit([file], [earlier])
+    assert "that is quicker" in call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": "9980.00"}
+
+
+def test_a_deletion_vector_is_read_only_from_the_tables_storage(tmp_path):
+    table = Written(tmp_path / "orders", ["deletionVectors"])
+    table.declare([column(*pair) for pair in COLUMNS])
+    file = table.without(table.file(orders((1, "north", "a", 1), (2, "north", "a", 2))), {0})
+    (vector,) = table.folder.glob("*.bin")
+
+    def at(url):
+        return file | {"deletionVector": file["deletionVector"] | {"storageType": "p", "pathOrInlineDv": url}}
+
+    table.commit([at(vector.as_uri())])
+    define(tmp_path)
+    call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": "2.00"}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        table.commit([at(f"http://127.0.0.1:{closed.getsockname()[1]}/v.bin?X-Amz-Signature=1")], [at(vector.as_uri())])
+        assert "another storage" in call(tmp_path, "run", status=1)
+
+
+def test_a_rebuild_reads_an_earlier_slice_with_the_columns_that_it_had(tmp_path):
+    (tmp_path / "rulefold.toml").write_text('source.orders = { path = "orders", fields = { amount = "integer" } }' + PERIODS)
+    table = Written(tmp_path / "orders", ["columnMapping"])
+    files = [table.file(pa.table({"col-1": [10], "col-2": [1]}))]
+    for period, numbers in [("a", (1, 2)), ("b", (2, 1))]:
+        fields = [column(name, "long", number) for name, number in zip(["amount", "other"], numbers)]
+        table.declare(fields, **{"columnMapping.mode": "name", "columnMapping.maxColumnId": "9"})
+        table.commit(files if period == "a" else [])
+        call(tmp_path, "run", "--set", f"period={period}")
+    call(tmp_path, "run", "--rebuild", "--set", "period=b", "--parameters", "kept")
+    assert sums(tmp_path) == {"a": "10.00", "b": "1.00"}
+
+
 @pytest.mark.parametrize("mode", ["name", "id"])
 def test_column_mapping(tmp_path, mode):
     def stored(number, kind):
@@ -689,10 +831,13 @@ def test_equal_bytes_in_two_partitions_are_other_records(tmp_path):
     assert "has the same bytes" in call(tmp_path, "run", status=1)
 
 
-def test_a_file_that_is_moved_to_another_partition_has_changed(tmp_path):
-    write_part(tmp_path / "orders/region=north", 10)
+@pytest.mark.parametrize("keeps_time", [True, False])
+def test_a_file_that_is_moved_to_another_partition_has_changed(tmp_path, keeps_time):
+    part = write_part(tmp_path / "orders/region=north", 10)
     define(tmp_path)
     call(tmp_path, "run")
+    if not keeps_time:
+        os.utime(part, (0, 0))
     (tmp_path / "orders/region=north").rename(tmp_path / "orders/region=south")
     assert "on_change" in call(tmp_path, "run", status=1)
     define(tmp_path, more=', on_change = "replace"')
@@ -754,6 +899,75 @@ def test_an_overwrite_with_fewer_numbered_parts_leaves_none_behind(tmp_path):
     assert sums(tmp_path) == {"north": "21.00"}
 
 
+@pytest.mark.parametrize(
+    "name", ["part-{}.parquet", "data_0_0_{}.snappy.parquet", "000{}_part_00.parquet", "orders-{}.parquet", "{}-" + str(uuid.UUID(int=1)) + ".parquet"]
+)
+def test_a_part_that_goes_while_another_stays_is_overwritten(tmp_path, name):
+    north = tmp_path / "orders/region=north"
+    parts = [write_part(north, amount).rename(north / name.format(number)) for number, amount in enumerate([1, 500])]
+    define(tmp_path)
+    call(tmp_path, "run")
+    parts[1].unlink()
+    assert "on_change" in call(tmp_path, "run", status=1)
+    define(tmp_path, more=', on_change = "add"')
+    assert_idle(tmp_path)
+    define(tmp_path, more=', on_change = "replace"')
+    call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": "1.00"}
+    assert_idle(tmp_path)
+    call(tmp_path, "rollback", requests(tmp_path))
+    assert sums(tmp_path) == {"north": "501.00"}
+
+
+@pytest.mark.parametrize(("name", "gone"), [("data_2024010{}.parquet", 1), ("branch_1{}.parquet", 1), ("part-{}.parquet", 0)])
+def test_numbered_files_that_are_no_last_parts_count_as_archived(tmp_path, name, gone):
+    north = tmp_path / "orders/region=north"
+    parts = [write_part(north, amount).rename(north / name.format(number)) for number, amount in enumerate([1, 500])]
+    define(tmp_path, more=', on_change = "replace"')
+    call(tmp_path, "run")
+    parts[gone].unlink()
+    assert_idle(tmp_path)
+
+
+@pytest.mark.parametrize(("on_change", "expected"), [("replace", "3.00"), ("add", "6.00")])
+def test_a_part_that_is_written_again_in_the_same_second(tmp_path, on_change, expected):
+    north = tmp_path / "orders/region=north"
+    os.utime(write_part(north, 3), (60, 60))
+    define(tmp_path)
+    call(tmp_path, "run")
+    shutil.rmtree(north)
+    os.utime(write_part(north, 3), (60, 60))
+    assert "on_change" in call(tmp_path, "run", status=1)
+    define(tmp_path, more=f', on_change = "{on_change}"')
+    call(tmp_path, "run")
+    assert sums(tmp_path) == {"north": expected}
+    assert_idle(tmp_path)
+
+
+@pytest.mark.parametrize("path", ["orders/$period", "orders/$period/*/*.parquet"])
+def test_an_overwrite_in_the_folder_of_an_earlier_period_is_noticed(tmp_path, path):
+    define(tmp_path, PERIODS.replace('mode = "snapshot"', 'mode = "snapshot", files = "all"'), path=path)
+    for period in "ab":
+        write_part(tmp_path / f"orders/{period}/region=north", 1)
+        call(tmp_path, "run", "--set", f"period={period}")
+    call(tmp_path, "status", "--set", "period=b")
+    shutil.rmtree(tmp_path / "orders/a")
+    write_part(tmp_path / "orders/a/region=north", 5)
+    notice = call(tmp_path, "status", "--set", "period=b", status=1)
+    assert "run --set period=a" in notice and "bring back" not in notice
+    call(tmp_path, "run", "--set", "period=a")
+    assert sums(tmp_path) == {"a": "5.00", "b": "1.00"}
+
+
+def test_partitions_are_spelled_plainly_whatever_the_sources_marks_are(tmp_path):
+    write_part(tmp_path / "t/rate=1.500/day=2024-03-04/code=1.500", 1)
+    write_part(tmp_path / "t/rate=2,5/day=2024-13-03/code=x", 2)
+    (tmp_path / "rulefold.toml").write_text(
+        'source.t = { path = "t", decimal = ",", thousands = ".", date_format = "YYYY-DD-MM", fields = { rate = "decimal(9,3)", day = "date", code = "text" } }'
+    )
+    assert shown(tmp_path, "t") == Counter([("1.500", "2024-03-04", "1.500"), ("2.500", "2024-03-13", "x")])
+
+
 def test_archived_files_with_names_of_their_own_stay(tmp_path):
     define(tmp_path, more=', on_change = "replace"')
     for day, (region, name) in enumerate([("north", "monday"), ("north", "tuesday"), ("south", "tuesday")]):
@@ -763,6 +977,15 @@ def test_archived_files_with_names_of_their_own_stay(tmp_path):
         call(tmp_path, "run")
         file.unlink()
     assert sums(tmp_path) == {"north": "30.00", "south": "20.00"}
+
+
+def test_a_file_whose_total_is_dropped_keeps_its_plain_number(tmp_path):
+    (tmp_path / "t/rate=1.500").mkdir(parents=True)
+    pq.write_table(pa.table({"name": ["a", "b", "Total"], "amount": [10, 20, 30]}), tmp_path / "t/rate=1.500/a.parquet")
+    (tmp_path / "rulefold.toml").write_text(
+        'source.t = { path = "t", decimal = ",", thousands = ".", totals = "skip", fields = { name = "text", amount = "integer", rate = "decimal(9,3)" } }'
+    )
+    assert shown(tmp_path, "t") == Counter([("a", "10", "1.500"), ("b", "20", "1.500")])
 
 
 def test_a_file_whose_total_is_dropped_keeps_its_partition(tmp_path):
@@ -788,6 +1011,9 @@ def test_a_folder_with_other_things_in_it_is_refused(tmp_path):
     shutil.rmtree(tmp_path / "orders/archive")
     (tmp_path / "orders/more.csv").touch()
     assert "is no Parquet file" in call(tmp_path, "run", status=1)
+    (tmp_path / "orders/more.csv").unlink()
+    (tmp_path / "orders/_spark_metadata").mkdir()
+    assert "a stream of Spark" in call(tmp_path, "run", status=1)
 
 
 def test_infer_proposes_the_fields_of_partitions(tmp_path):
