@@ -194,6 +194,16 @@ impl Invocation {
         }
     }
 
+    /// As [`Self::writable_path`], for a command that writes only to a disk.
+    pub fn writable_folder(&self, path: &Path) -> Result<PathBuf, Error> {
+        if is_address(path) {
+            return Err(Error::wrong_call(
+                "this command writes to a folder on disk, and not to an address",
+            ));
+        }
+        self.writable_path(path)
+    }
+
     /// Opens and checks the project.
     pub fn project(&self) -> Result<Project, Error> {
         self.project_for(RunMode::Real)

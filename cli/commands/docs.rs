@@ -19,7 +19,7 @@ pub struct Docs {
 impl Docs {
     pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
         let project = invocation.project()?;
-        let folder = invocation.writable_path(&self.dir)?;
+        let folder = invocation.writable_folder(&self.dir)?;
         let warehouse = Warehouse {
             requests: project.requests()?,
             standings: project.status()?,

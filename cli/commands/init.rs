@@ -77,7 +77,7 @@ impl Example {
 
 impl Init {
     pub fn execute(&self, invocation: &mut Invocation) -> Outcome {
-        let folder = invocation.writable_path(&self.dir)?;
+        let folder = invocation.writable_folder(&self.dir)?;
         let files = self.example.files();
         check_nothing_is_overwritten(&folder, files)?;
         for &(name, content) in files {

@@ -26,9 +26,9 @@ pub struct Run {
     /// In a rebuild, keep what a delivery has brought as it is if the delivery is gone
     #[arg(long, requires = "rebuild", conflicts_with = "force")]
     keep_missing: bool,
-    /// Files have moved: take a new one with the bytes of one that is no longer listed as the same
-    #[arg(long)]
-    moved: bool,
+    /// First note that a source's file or folder has been moved, so that nothing is loaded again
+    #[arg(long, num_args = 2, value_names = ["OLD", "NEW"])]
+    moved: Vec<String>,
     /// The parameters with which a rebuild, or the load of a corrected file, reads a delivery again
     #[arg(long, value_name = "WHICH")]
     parameters: Option<Parameters>,
@@ -114,7 +114,10 @@ impl Run {
         let mut run = rulefold_engine::Run::only(&self.names);
         run.rebuild = self.rebuild;
         run.keep_missing = self.keep_missing;
-        run.moved = self.moved;
+        let moves = self.moved.chunks_exact(2);
+        run.moved = moves
+            .map(|pair| (pair[0].clone(), pair[1].clone()))
+            .collect();
         run.parameters = self.parameters.map(Into::into);
         run.dry_run = self.dry_run;
         run.force = self.force;

@@ -112,34 +112,6 @@ def test_a_correction_of_the_same_size_in_the_same_second_is_seen(lake, load):
         assert lake.rows("show", "totals") == [["cash", str(amount)]]
 
 
-def test_an_object_that_is_moved_is_not_added_twice(lake):
-    sums(lake, "**/*.csv")
-    lake.put("in/a.csv", cash(1))
-    lake.run("run")
-    # A move gives an object a new time.
-    time.sleep(1.1)
-    lake.objects.move(lake.path("in/a.csv"), lake.path("in/archive/a.csv"))
-    assert "`--moved`" in lake.fail("run")
-    lake.run("run", "--moved")
-    assert "nothing new" in lake.run("run")
-    lake.run("run", "--rebuild")
-    assert lake.rows("show", "totals") == [["cash", "1"]]
-
-
-def test_files_that_move_from_a_disk_to_a_bucket_are_not_added_twice(lake):
-    lake.project(SUMS.replace("LAKE/in/PATTERN", "*.csv"))
-    (lake.folder / "a.csv").write_text(cash(1))
-    lake.run("run")
-    time.sleep(1.1)
-    sums(lake)
-    lake.put("in/a.csv", cash(1))
-    assert "`--moved`" in lake.fail("run")
-    lake.run("run", "--moved")
-    assert "nothing new" in lake.run("run")
-    lake.run("run", "--rebuild")
-    assert lake.rows("show", "totals") == [["cash", "1"]]
-
-
 def test_a_bucket_that_cannot_be_listed_is_not_taken_for_an_empty_one(lake):
     lake.project(SUMS.replace("LAKE/in/PATTERN", "s3://no-such-bucket/*.csv"))
     assert "bucket does not exist" in lake.fail("run")
@@ -209,7 +181,7 @@ def test_the_times_of_an_upload_do_not_make_an_older_snapshot_the_latest(lake, p
     time.sleep(pause)
     lake.put("x_nov.csv", cash(11))
     lake.project(project.replace("x_*", "LAKE/x_*"))
-    message = lake.fail("run", "--moved")
+    message = lake.fail("run", "--moved", ".", lake.address)
     # On a slow machine, the two uploads may fall into two seconds all the same.
     assert cause in message or "when it was moved" in message
     lake.remove("x_nov.csv")

@@ -33,8 +33,8 @@ pub struct Run {
     pub retry: bool,
     /// Lets a rebuild keep the contributions that it cannot make again, as they are.
     pub keep_missing: bool,
-    /// Takes a new file with the bytes of one that its source no longer lists as that file, moved.
-    pub moved: bool,
+    /// Files or folders of sources that have been moved, each with its old path and its new one.
+    pub moved: Vec<(String, String)>,
     /// Which parameters a delivery is loaded with again, if they have changed since it was taken.
     pub parameters: Option<Parameters>,
     /// Treats warnings as errors. A project with one is not run, and a request with one is not posted.
@@ -83,10 +83,14 @@ pub(crate) fn run(
     } else {
         Writer::open(workspace)?
     };
+    for (from, to) in &options.moved {
+        let files = counted(writer.note_move(from, to)?, "file");
+        let note = format!("noted the new place of {files} from `{from}`");
+        workspace.runtime.tell(Event::Note(&note));
+    }
     let choices = Choices {
         force: options.force,
         keeps_missing: options.keep_missing,
-        has_moved_files: options.moved,
         parameters: options.parameters,
     };
     let last_run = LastRun::read(&writer.tables)?;

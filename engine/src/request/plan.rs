@@ -419,6 +419,9 @@ pub(crate) struct StackPolicy {
     /// The numbers of the files that are new versions, under their plain names. A stacked record of an
     /// earlier version goes if the new one has its key.
     pub renewed_files: BTreeMap<String, Vec<usize>>,
+    /// The plain name that each earlier version of those has now. Its stacked records keep the name
+    /// under which it was read.
+    pub earlier_versions: BTreeMap<DeliveryId, String>,
     /// Whether the input overlaps the previous one, and so brings the same bad rows again.
     pub drops_repeats: bool,
 }

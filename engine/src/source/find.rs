@@ -11,7 +11,7 @@ use super::SourceFile;
 use super::folder::IsFolder;
 use super::object::{self, ObjectFolders, address_of};
 use crate::error::{Error, Result};
-use crate::storage::Address;
+use crate::storage::{Address, is_address};
 
 /// As in a shell, `*` matches neither a slash nor the dot of a hidden file.
 pub(super) const GLOB_OPTIONS: MatchOptions = MatchOptions {
@@ -203,6 +203,14 @@ impl Finder {
         }
     }
 
+    /// The name by which a file or a folder at this path is remembered, whether or not it is there.
+    pub fn name_of(&self, path: &str) -> Result<String> {
+        Ok(match address_of(Path::new(path))? {
+            Some(address) => address.to_string(),
+            None => self.name(Path::new(path)),
+        })
+    }
+
     /// A file's name is the same for every spelling of its path, and stays the same when the
     /// project is moved together with its data.
     pub(super) fn name(&self, path: &Path) -> String {
@@ -243,6 +251,12 @@ fn is_marker(name: &str) -> bool {
 /// Whether a file that a glob of `names` matches is passed over all the same.
 pub(super) fn is_no_data(name: &str, names: &str) -> bool {
     name.starts_with(OFFICE_LOCK_PREFIX) || (is_marker(name) && !names.starts_with('_'))
+}
+
+/// Whether a remembered name is an address, or a path that leaves the project's folder.
+pub(crate) fn is_outside_project(name: &str) -> bool {
+    let path = Path::new(name);
+    is_address(path) || path.has_root() || path.starts_with("..")
 }
 
 fn is_match(pattern: &str, name: &str) -> bool {

@@ -63,7 +63,7 @@ pub(crate) use self::bytes::FileBytes;
 pub(crate) use columns::plain_name;
 pub(crate) use delta::{DeltaTable, Feed, Gap, PastIsGone};
 pub(crate) use file::{SourceFile, Stamp, Supplier};
-pub(crate) use find::{Finder, natural_key};
+pub(crate) use find::{Finder, is_outside_project, natural_key};
 pub(crate) use fingerprint::{Fingerprint, fingerprint, fingerprint_of_packed};
 pub(crate) use folder::glob_of_folder;
 pub use frame::Frame;

@@ -324,6 +324,16 @@ impl Delivery {
         }
     }
 
+    /// All files that it has read, itself or through a view.
+    pub fn files_mut(&mut self) -> &mut [TakenFile] {
+        match &mut self.content {
+            Content::File(file) => std::slice::from_mut(file),
+            Content::Snapshot(snapshot) => &mut snapshot.files,
+            Content::View { files } => files,
+            _ => &mut [],
+        }
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(self.content, Content::Query { .. })
     }

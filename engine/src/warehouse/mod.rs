@@ -5,7 +5,7 @@
 //! changes a warehouse does so through a [`Writer`], of which there is one at a time. The
 //! [`Scheduler`] says which job comes next, and the [`Requester`] sees its request through from its
 //! number to its commit. Each writer starts with an `audit` of the journal and the tables, and
-//! with the `renames` that the project asks for.
+//! with the `renames` that the project asks for. A run may then note the `moves` of sources' files.
 //! A run ends with the `controls` that no request has tried, and notes in `last_run` what it left out.
 //! A `vacuum` also sees to `folding` and `erasure`, which both end in a `compaction`.
 
@@ -16,6 +16,7 @@ mod erasure;
 mod folding;
 mod journal;
 mod last_run;
+mod moves;
 mod renames;
 mod requester;
 mod rollback;

@@ -114,7 +114,7 @@ impl Running<'_> {
             }
             // A move may give a file a new time, so only the user can tell it from another day's.
             return Err(Error::failed(format!(
-                "{refusal}. If the file has only been moved, `--moved` notes its new name"
+                "{refusal}. If the file has only been moved, `--moved OLD NEW` notes its new place"
             )));
         }
         Ok(())

@@ -47,7 +47,12 @@ impl Earlier {
     /// The numbers of the part's files that are new versions of its own, and so may bring the record
     /// again, or its repair.
     fn renewals<'p>(&self, policy: &'p StackPolicy) -> Option<&'p Vec<usize>> {
-        policy.renewed_files.get(plain_name(&self.record.file))
+        let delivery = self.record.delivery;
+        let name = match delivery.and_then(|id| policy.earlier_versions.get(&id)) {
+            Some(present) => present,
+            None => plain_name(&self.record.file),
+        };
+        policy.renewed_files.get(name)
     }
 
     /// A record of a renewed file stays only if its key is known, and the file no longer has that key.

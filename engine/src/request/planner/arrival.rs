@@ -2,6 +2,7 @@
 //! in which order the files have come.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use rulefold_rules::model::{Files, LoadId};
 
@@ -9,6 +10,7 @@ use super::Planner;
 use super::standing::is_same_file;
 use crate::error::{Error, Result};
 use crate::source::SourceFile;
+use crate::storage::is_address;
 use crate::table::{Content, TakenFile};
 
 const WAYS_ON: &str = "Take the older files away, or set `file_order = \"name\"`";
@@ -56,14 +58,18 @@ impl Planner<'_> {
             return Ok(Vec::new());
         };
         let names: HashSet<&str> = files.iter().map(|file| file.name.as_str()).collect();
-        let is_gone = |taken: &&TakenFile| !names.contains(taken.name.as_str());
+        // An object lacks the time of its change only once its move has been noted.
+        let has_moved = |taken: &&TakenFile| {
+            let is_noted = taken.changed.is_none() && is_address(Path::new(&taken.name));
+            is_noted || !names.contains(taken.name.as_str())
+        };
         let mut alike: HashMap<(&str, u64), Vec<usize>> = HashMap::new();
         for (place, file) in files.iter().enumerate() {
             let looks = (last_part(&file.name), file.stamp.size);
             alike.entry(looks).or_default().push(place);
         }
         let mut places = Vec::new();
-        for taken in snapshot.files.iter().filter(is_gone) {
+        for taken in snapshot.files.iter().filter(has_moved) {
             let candidates = alike.get(&(last_part(&taken.name), taken.size));
             for &place in candidates.into_iter().flatten() {
                 let file = &files[place];

@@ -1,6 +1,7 @@
 //! Plans a delta or a full load from files: which files are new or changed, and which are read again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use rulefold_rules::model::{LoadId, Mode, SourceId};
 
@@ -8,9 +9,10 @@ use super::Planner;
 use super::ledger::Input;
 use super::names::name_key;
 use super::standing::{Recogniser, Standing};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::SourceFile;
-use crate::table::{Content, Delivery, DeliveryId};
+use crate::storage::Address;
+use crate::table::{Content, Delivery, DeliveryId, FileOrigin};
 
 /// A load's files, sorted by what is to be done with them.
 #[derive(Default)]
@@ -63,14 +65,12 @@ impl Planner<'_> {
                 .no_files_found(files.source, self.catalog.parameters())?;
             self.warnings.push(format!("{}: {nothing}", load.name));
         }
+        self.check_files_have_not_moved(files, &found)?;
         let mut recogniser =
             Recogniser::new(&self.ledger.deliveries, &load.name.key(), self.listing);
         // Where equal records count twice, equal bytes of another time may be another day's.
         if files.is_rebuild && !self.target_accumulates() {
             recogniser = recogniser.ignoring_times();
-        }
-        if self.options.choices.has_moved_files {
-            recogniser = recogniser.after_a_move();
         }
         let mut arrivals = Arrivals::default();
         let mut seen_again = BTreeMap::new();
@@ -96,6 +96,45 @@ impl Planner<'_> {
             }
         }
         Ok(arrivals)
+    }
+
+    /// A source that has gone from a disk to a bucket, or to another bucket, may list the files that
+    /// were taken, their corrections, or new ones. Only the user can tell which.
+    fn check_files_have_not_moved(&self, files: FileLoad, found: &[SourceFile]) -> Result<()> {
+        let Some(first) = found.first() else {
+            return Ok(());
+        };
+        if self.options.choices.force || self.origin_of(files.source, first) != FileOrigin::Path {
+            return Ok(());
+        }
+        let bucket_of = |name: &str| {
+            let address = Address::of(Path::new(name)).ok().flatten();
+            address.map(|address| address.bucket_url())
+        };
+        let bucket = bucket_of(&first.name);
+        let key = self.key_of(files.load);
+        let mut elsewhere = None;
+        for taken in self
+            .ledger
+            .of_load(&key)
+            .filter_map(|delivery| delivery.file())
+        {
+            if taken.origin != FileOrigin::Path {
+                continue;
+            }
+            if bucket_of(&taken.name) == bucket {
+                return Ok(());
+            }
+            elsewhere = Some(taken);
+        }
+        let Some(taken) = elsewhere else {
+            return Ok(());
+        };
+        Err(Error::failed(format!(
+            "`{}` has taken files such as {}, and the source now lists {}. If their folder has been \
+             moved, say so once with `--moved OLD NEW`. If these are other files, use `--force`",
+            self.table.name, taken.name, first.name
+        )))
     }
 
     /// Giving a DataFrame is an order to load it, unless its rows would then count twice.

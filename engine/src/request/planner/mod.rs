@@ -140,8 +140,6 @@ pub(crate) struct Choices {
     pub force: bool,
     /// Whether a rebuild keeps the contributions that it cannot make again.
     pub keeps_missing: bool,
-    /// Whether a new file with the bytes of one that is no longer listed is that file.
-    pub has_moved_files: bool,
     pub parameters: Option<Parameters>,
 }
 

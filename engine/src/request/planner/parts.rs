@@ -541,6 +541,13 @@ impl Planner<'_> {
                     .push(number);
             }
         }
+        for delivery in self.ledger.of_load(&self.key_of(part.load)) {
+            if let Some(name) = delivery.file().map(|file| plain_name(&file.name))
+                && part.stack.renewed_files.contains_key(name)
+            {
+                part.stack.earlier_versions.insert(delivery.id, name.into());
+            }
+        }
     }
 
     /// For rules that look up their own target, a digest of all else that they depend on.

@@ -103,7 +103,7 @@ impl Planner<'_> {
         named
     }
 
-    fn origin_of(&self, source: SourceId, file: &SourceFile) -> FileOrigin {
+    pub(super) fn origin_of(&self, source: SourceId, file: &SourceFile) -> FileOrigin {
         let is_named = self
             .catalog
             .workspace

@@ -153,8 +153,6 @@ pub(super) struct Recogniser<'a> {
     latest: HashMap<&'a str, (DeliveryId, &'a TakenFile)>,
     /// Whether known bytes under a new name count as renamed whatever their time is.
     ignores_times: bool,
-    /// Whether a file counts as gone once the source does not list it, even if it is still there.
-    ignores_unlisted: bool,
 }
 
 impl<'a> Recogniser<'a> {
@@ -174,7 +172,6 @@ impl<'a> Recogniser<'a> {
             listing,
             latest,
             ignores_times: false,
-            ignores_unlisted: false,
         }
     }
 
@@ -183,14 +180,6 @@ impl<'a> Recogniser<'a> {
         Recogniser {
             ignores_times: true,
             ..self
-        }
-    }
-
-    /// The caller has said that files were moved, in a way that may not have kept their times.
-    pub fn after_a_move(self) -> Recogniser<'a> {
-        Recogniser {
-            ignores_unlisted: true,
-            ..self.ignoring_times()
         }
     }
 
@@ -280,7 +269,7 @@ impl<'a> Recogniser<'a> {
             };
             for (&id, &taken) in candidates.iter() {
                 let has_same_time = self.ignores_times || has_same_time(file, taken);
-                if has_same_time && self.is_gone(taken)? {
+                if has_same_time && self.listing.file_at(&taken.name)?.is_none() {
                     candidates.remove(&id);
                     *standing = Standing::Taken(id, Some(seen_again(file, taken)));
                     break;
@@ -288,11 +277,6 @@ impl<'a> Recogniser<'a> {
             }
         }
         Ok(())
-    }
-
-    /// For a file that the source does not list.
-    fn is_gone(&self, taken: &TakenFile) -> Result<bool> {
-        Ok(self.ignores_unlisted || self.listing.file_at(&taken.name)?.is_none())
     }
 
     /// What two files must share before their bytes are worth comparing.
