@@ -939,6 +939,9 @@ def test_a_part_that_is_written_again_in_the_same_second(tmp_path, on_change, ex
     os.utime(write_part(north, 3), (60, 60))
     assert "on_change" in call(tmp_path, "run", status=1)
     define(tmp_path, more=f', on_change = "{on_change}"')
+    if on_change == "add":
+        assert "has the same bytes" in call(tmp_path, "run", status=1)
+        call(tmp_path, "run", "--force")
     call(tmp_path, "run")
     assert sums(tmp_path) == {"north": expected}
     assert_idle(tmp_path)

@@ -164,15 +164,20 @@ impl Planner<'_> {
             || records.with_parts().into_iter().any(has_ordered_step)
     }
 
-    /// Another table at another path may be the next period's, as another file would be.
-    pub(super) fn guard_other_table(&mut self, id: LoadId) -> Result<()> {
+    /// Another table at another path may be the next period's, as another file would be. Gives
+    /// whether there is one.
+    pub(super) fn guard_other_table(&mut self, id: LoadId) -> Result<bool> {
         let load = self.load(id);
         let was = self.state_of(id).and_then(|state| state.position.as_ref());
         let Some(was) = was else {
-            return Ok(());
+            return Ok(false);
         };
-        if load.mode == Mode::Snapshot || self.takes_extracts(id) || self.options.choices.force {
-            return Ok(());
+        // A load from a view is a snapshot unasked, so there the mode alone tells no intent.
+        let is_partial = !load.slice.is_empty() || !load.scope.is_empty();
+        let means_to_replace =
+            load.mode == Mode::Snapshot && (is_partial || self.is_from_one_table(id));
+        if means_to_replace || self.takes_extracts(id) || self.options.choices.force {
+            return Ok(false);
         }
         let mut left: Vec<&DeltaPosition> = was.tables.values().collect();
         let mut newcomer = None;
@@ -189,19 +194,20 @@ impl Planner<'_> {
                 newcomer = Some(table);
             }
         }
-        if let (Some(earlier), Some(table)) = (left.first(), newcomer) {
-            self.draft.guards.push(Guard {
+        let (Some(earlier), Some(table)) = (left.first(), newcomer) else {
+            return Ok(false);
+        };
+        self.draft.guards.push(Guard {
                 condition: GuardCondition::RowsGoOrChange,
                 refusal: format!(
                     "`{}` has followed the Delta table {}, and would replace its rows with those of {}. \
-                     `--force` does that. To load one table for each period, set `mode = \"snapshot\"` and `slice`",
+                 `--force` does that. To load one table for each period, set `mode = \"snapshot\"` and `slice`",
                     load.name,
                     earlier.path,
                     table.name()
                 ),
             });
-        }
-        Ok(())
+        Ok(true)
     }
 
     /// A table that has been moved is the same. A copy has its id and its history too, but becomes

@@ -23,12 +23,14 @@ impl Planner<'_> {
     /// For a load that reads nothing but stores.
     pub(super) fn plan_from_stores(&mut self, load: LoadId) -> Result<()> {
         let course = self.course(load)?;
-        if !matches!(course, Course::Nothing) {
-            self.guard_other_table(load)?;
-        }
+        let has_other_table = !matches!(course, Course::Nothing) && self.guard_other_table(load)?;
         match course {
             Course::Nothing => Ok(()),
             Course::TakeAll => self.take_all(load),
+            // Only a merge from the contributions tells the guard which rows go.
+            Course::TakeChanges(_) if has_other_table => {
+                self.recompute(load, RecomputeCause::ModeOrSourceChanged)
+            }
             Course::TakeChanges(changes) => self.take_changes(load, changes),
             Course::Recompute(cause) => {
                 self.guard_earlier_values(load)?;

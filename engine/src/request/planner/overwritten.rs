@@ -80,7 +80,7 @@ impl Planner<'_> {
         };
         if is_unsure {
             return Err(Error::failed(format!(
-                "{} is gone and {successor} has been written, so it may have been overwritten or moved. Set `on_change` on the \
+                "{} is gone and {successor} is there, so it may have been overwritten or moved. Set `on_change` on the \
                  source `{}`: \"replace\" if a partition's new files take the place of those that are gone from it, \
                  or \"add\" if `{}` is to keep both",
                 first.described(),
