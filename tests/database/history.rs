@@ -335,6 +335,19 @@ fn a_forced_rebuild_lowers_a_cursor_whose_row_is_gone() {
 
 #[test]
 #[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_run_that_cannot_check_its_earlier_rows_warns() {
+    let feed = Feed::new("unchecked", SUMS, "", "");
+    feed.insert("(1, 1, 1), (1, 2, 2)");
+    feed.sandbox.ok("run");
+    feed.sql("ALTER TABLE x RENAME a TO \"A\"");
+    let ran = feed.sandbox.call("run");
+    assert_eq!(ran.code, Some(0), "{}", ran.messages);
+    assert!(ran.messages.contains("no longer has the column `a`"));
+    assert!(!feed.sandbox.call("run").messages.contains("no longer"));
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
 fn a_cursor_that_starts_anew_is_refused() {
     for (rows, way_on, result) in [
         (500, "run --force", "1,12000 2,500"),
@@ -348,7 +361,7 @@ fn a_cursor_that_starts_anew_is_refused() {
             "TRUNCATE x; INSERT INTO x SELECT 2, 1, n FROM generate_series(1, {rows}) AS n"
         ));
         for command in ["run", "run --rebuild --keep-missing"] {
-            feed.refuses(command, &["started anew", "`run --force`"]);
+            feed.refuses(command, &["another type", "started anew", "`run --force`"]);
         }
         for command in [way_on, "run", "run --rebuild --keep-missing"] {
             feed.gives(command, result);

@@ -77,6 +77,9 @@ fn totals_are_found_in_each_format() {
         for rows in [
             format!("{records}{}", row("All", "", sum)),
             format!("{records}{}", row("Total", "any", sum)),
+            format!("{north}{}{south}{west}", row("North", "Total", first)),
+            format!("{north}{}{south}{west}", row("North Total", "", first)),
+            format!("{records}{}", row("West", "Total", sum)),
             format!("{top}{subtotals}{records}"),
             format!("{records}{subtotals}{top}"),
             format!("{north}{of_north}{south}{of_south}{west}"),
@@ -111,6 +114,44 @@ fn records_that_look_like_totals_are_loaded_from_each_format() {
             assert!(sandbox.ok(&format!("show {ending}")) == format!("{HEADER}{rows}"));
         }
     });
+}
+
+#[test]
+fn one_row_that_is_odd_by_chance_is_a_record_of_a_large_file() {
+    let rng = &mut Rng::with_seed(1);
+    let ((north, _), (south, _)) = (group(rng, "North", 600), group(rng, "South", 600));
+    let chance_sum = "West,a,9.99\nWest,b,9.99\nWest,,19.98\n";
+    for rows in [
+        format!("{chance_sum}{north}{south}"),
+        format!("{north}{chance_sum}{south}"),
+        format!("{north},Opening balance correction,35.20\n{south}"),
+    ] {
+        let sandbox = project(&rows);
+        for ending in ENDINGS {
+            for source in [ending.to_string(), format!("{ending}_skip")] {
+                let shown = sandbox.ok(&format!("show {source}"));
+                assert!(shown == format!("{HEADER}{rows}"), "{source}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_format_does_not_change_a_stored_date() {
+    let sandbox = Sandbox::empty();
+    let rows = "day,at\n2024-01-02,2024-03-04 05:06:07\n";
+    sandbox.write("d.csv", rows);
+    let plain = "[source.s]\npath = 'd.csv'\nfields = { day = 'date', at = 'timestamp' }";
+    sandbox.write("rulefold.toml", plain);
+    sandbox.ok("export s copy.parquet");
+    for settings in ["", "skip_matching = ['Note']", "null = ['9999-12-31']"] {
+        let source = format!(
+            "[source.s]\npath = 'copy.parquet'\ndate_format = 'YYYY-DD-MM'\n{settings}\n\
+             fields.day = 'date'\nfields.at = {{ type = 'timestamp', format = 'YYYY-DD-MM HH:mm:ss' }}"
+        );
+        sandbox.write("rulefold.toml", source);
+        assert_eq!(sandbox.ok("show s"), rows, "{settings}");
+    }
 }
 
 #[test]

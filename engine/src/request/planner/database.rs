@@ -84,6 +84,14 @@ impl<'a> Planner<'a> {
                 cursor.column
             )));
         };
+        if let Some(column) = &delta.lost_column {
+            self.warnings.push(format!(
+                "{}: `{}` no longer has the column `{column}`, so this run cannot check whether the rows taken before have changed, \
+                 and later runs will not notice it either. `run --rebuild` loads them as they are now",
+                self.load(load).name,
+                self.definition.model.sources[source].name
+            ));
+        }
         match &delta.anomaly {
             Some(anomaly) if !self.options.choices.force => {
                 Err(self.refusal_of_anomaly(load, source, cursor, anomaly))
@@ -219,8 +227,9 @@ impl<'a> Planner<'a> {
             ),
             Anomaly::Restarted { count } => format!(
                 "`{source}` no longer has the rows that `{load}` remembers, but has {} further behind its cursor than it reads, \
-                 so `{column}` may have started anew. `run --force` takes all its rows as new ones, \
-                 and `run --rebuild --force` loads them in the place of all that `{load}` has taken",
+                 so a column may have got another type, or `{column}` may have started anew. \
+                 `run --rebuild --force` loads the rows as they are now, in the place of all that `{load}` has taken. \
+                 Only if `{load}` has taken none of them, `run --force` adds them all as new ones",
                 counted(*count, "row")
             ),
             Anomaly::OlderReplaced { can_go_on } => format!(

@@ -8,6 +8,7 @@
 mod nested;
 mod package;
 mod quirks;
+mod summaries;
 mod totals;
 mod values;
 

@@ -8,7 +8,7 @@ use rulefold_rules::program::{Fault, Input};
 use rulefold_rules::value::{Cell, Heap};
 
 use super::ParquetFile;
-use super::values::{read_quickly, value_text};
+use super::values::{is_moment, read_quickly, value_text};
 use crate::rows::Package;
 use crate::source::currency_signs::SignsMet;
 use crate::source::text::{Cells, Manner};
@@ -40,7 +40,11 @@ impl ParquetPackage<'_> {
     /// A timestamp is printed in its column's own zone, so that it keeps its day.
     fn text(&self, array: &ArrayRef, row: usize, wanted: usize) -> Result<String, String> {
         let zone = self.file.own_zone(wanted).unwrap_or(self.cells.zone());
-        value_text(array, row, self.cells.decimal(), zone)
+        let text = value_text(array, row, self.cells.decimal(), zone)?;
+        if is_moment(array) {
+            return Ok(self.cells.stored_time_text(text, wanted));
+        }
+        Ok(text)
     }
 
     /// Prints a value, and reads that as a cell of text.

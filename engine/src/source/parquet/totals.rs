@@ -4,11 +4,14 @@
 //! A copy takes many times as long as reading the file, so two cheaper looks come first:
 //!
 //! 1. A total lacks a label or has a word for it. The footer's statistics tell whether a label is
-//!    ever blank, and both ends of one column are decoded for such a word.
+//!    ever blank, and both ends of the columns of text are decoded for such a word.
 //! 2. If either shows, an excerpt is copied: both ends, and a few of the rows with rare blanks.
-//!    A row without any label makes that needless.
+//!    A row without any label makes that needless, and so does a mark in a row group's `summaries`.
+//!
+//! A source that skips totals expects some, so all its rows are looked at.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
@@ -16,8 +19,8 @@ use arrow_schema::DataType;
 use parquet::arrow::arrow_reader::RowSelection;
 use rulefold_rules::model::Totals;
 
-use super::values::value_text;
-use super::{ParquetFile, quirks, unreadable};
+use super::values::{is_moment, value_text};
+use super::{ParquetFile, quirks, summaries, unreadable};
 use crate::error::{Result, contained};
 use crate::source::columns::Wanted;
 use crate::source::spool::{Spool, SpooledCell};
@@ -83,26 +86,31 @@ impl ParquetFile {
 
     fn may_have_totals(&self, cells: &Cells, wanted: &[Wanted]) -> Result<bool> {
         let rows = self.row_count();
-        let is_small = rows <= 2 * EDGE_ROWS;
-        let mut selection = if is_small {
+        let looks_at_all = rows <= 2 * EDGE_ROWS || cells.settings().totals == Some(Totals::Skip);
+        let mut selection = if looks_at_all {
             self.all_rows()
         } else {
             vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
         };
+        let copier = Copier::new(self, cells, wanted);
         let mut texts = self.columns_in_order();
-        texts.retain(|&place| *self.stored_type(place) == DataType::Utf8);
-        texts.truncate(if is_small { MOST_UNREAD_COLUMNS } else { 1 });
+        texts.retain(|&place| {
+            *self.stored_type(place) == DataType::Utf8 && copier.file.columns.contains(&Some(place))
+        });
         let mut labels = self.labels(cells, wanted);
-        labels.extend(&texts);
+        let leading_texts = if looks_at_all { texts.len() } else { 1 };
+        labels.extend(texts.iter().take(leading_texts));
 
+        if !looks_at_all && self.has_mark_in_summaries(&texts)? {
+            return Ok(true);
+        }
         let has_blanks = labels.iter().any(|&place| self.may_have_blanks(place));
         if !has_blanks && !self.has_word_for_total(&texts, &selection)? {
             return Ok(false);
         }
-        if is_small || self.has_row_without_labels(&labels)? {
+        if looks_at_all || self.has_row_without_labels(&labels)? {
             return Ok(true);
         }
-        let copier = Copier::new(self, cells, wanted);
         let mut rare = Vec::new();
         for (column, place) in copier.file.columns.iter().flatten().enumerate() {
             let nulls = self.nulls_by_group(*place).fold(0, u64::saturating_add);
@@ -192,6 +200,21 @@ impl ParquetFile {
         least.any(<[u8]>::is_empty) || self.nulls_by_group(place).any(|nulls| nulls > 0)
     }
 
+    fn has_mark_in_summaries(&self, texts: &[usize]) -> Result<bool> {
+        let name = &self.file.name;
+        let reader = Arc::new(self.file.bytes()?.open()?);
+        let leaves: Vec<usize> = texts.iter().filter_map(|&it| self.leaf_of(it)).collect();
+        for group in self.metadata.metadata().row_groups() {
+            for chunk in leaves.iter().filter_map(|&leaf| group.columns().get(leaf)) {
+                let has_mark = || summaries::have_mark(&reader, chunk).map_err(unreadable(name));
+                if contained(name, has_mark)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Whether these columns of text have a mark of totals or a caption in these rows.
     fn has_word_for_total(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
         let is_word = |text: &str| {
@@ -204,7 +227,7 @@ impl ParquetFile {
                 .iter()
                 .flatten()
                 .filter_map(|it| it.as_string_opt::<i32>());
-            has_word |= texts.flatten().flatten().any(is_word);
+            has_word = has_word || texts.flatten().flatten().any(is_word);
             Ok(())
         })?;
         Ok(has_word)
@@ -352,11 +375,27 @@ impl<'a> Copier<'a> {
         )
     }
 
+    /// The field that reads a column of the copy.
+    fn field_of(&self, column: usize) -> Option<usize> {
+        let reader = self.places.iter().position(|&it| it == Some(column))?;
+        self.wanted[reader].field
+    }
+
     /// A value that cannot be printed stands as `?`, and rejects its record if it is read.
     fn cell(&self, column: usize, array: &ArrayRef, row: usize) -> Option<SpooledCell> {
         let zone = self.file.own_zone(column).unwrap_or(self.cells.zone());
         match value_text(array, row, self.cells.decimal(), zone) {
-            Ok(text) => (!text.is_empty()).then(|| SpooledCell::new(column, text)),
+            Ok(text) if text.is_empty() => None,
+            Ok(text)
+                if is_moment(array)
+                    && let Some(field) = self.field_of(column) =>
+            {
+                Some(SpooledCell::new(
+                    column,
+                    self.cells.stored_time_text(text, field),
+                ))
+            }
+            Ok(text) => Some(SpooledCell::new(column, text)),
             Err(problem) => Some(SpooledCell {
                 fault: Some(problem),
                 ..SpooledCell::new(column, "?".into())

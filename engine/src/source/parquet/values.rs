@@ -99,6 +99,13 @@ fn read_short_texts(texts: &StringArray, rows: Range<usize>, longest: usize, out
     }
 }
 
+pub(super) fn is_moment(array: &ArrayRef) -> bool {
+    matches!(
+        array.data_type(),
+        DataType::Date32 | DataType::Timestamp(..)
+    )
+}
+
 /// A value as a source with this decimal mark would spell it.
 pub(super) fn value_text(
     array: &ArrayRef,

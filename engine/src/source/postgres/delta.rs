@@ -83,6 +83,8 @@ pub(crate) struct Delta {
     pub cursor: Option<Cursor>,
     /// Why these rows may not be just the ones that the load lacks.
     pub anomaly: Option<Anomaly>,
+    /// A column that has gone, so that the rows taken before could not be checked for changes.
+    pub lost_column: Option<String>,
     /// How many of the rows that the load had taken before are still there.
     pub still_there: u64,
     /// Whether the next load needs this `cursor` even if no row is new.
@@ -126,6 +128,8 @@ pub(crate) fn read_delta(
     // Fingerprints can be compared only while the columns that they were made of are there.
     let remembered = request.since.and_then(|since| since.rows.as_ref());
     let earlier_fields = remembered.and_then(|rows| columns_named(&statement, &rows.columns));
+    let is_lost = |name: &&String| statement.columns().iter().all(|it| it.name() != *name);
+    let lost_column = remembered.and_then(|rows| rows.columns.iter().find(is_lost));
     let present: Vec<u64> = remembered.iter().map(|rows| rows.present()).collect();
     let known = match (request.since, remembered) {
         (None, _) => Known::Nothing,
@@ -239,6 +243,7 @@ pub(crate) fn read_delta(
             new,
             successors,
             anomaly: sifted.anomaly,
+            lost_column: lost_column.cloned(),
             still_there: sifted.still_there,
             has_learnt: sifted.has_learnt,
             rereads,

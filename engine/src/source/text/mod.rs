@@ -88,7 +88,7 @@ pub(crate) use sieve::{is_ruled, wording};
 pub(super) use spelling::spelled;
 pub(crate) use spelling::{Cells, Manner, without_formula};
 pub(super) use stream::TextStream;
-pub(super) use totals::excerpt_hints_at_totals;
 pub(crate) use totals::{
     HasTotals, WrongTotal, has_balance_caption, has_caption, is_clear_total_mark, is_total_mark,
 };
+pub(super) use totals::{excerpt_hints_at_totals, has_part_of_mark};

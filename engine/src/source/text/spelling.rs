@@ -111,6 +111,27 @@ impl<'a> Cells<'a> {
         ))
     }
 
+    /// The text for a stored date or timestamp, given its printed form. Where the field's format
+    /// would read that as another moment, as `YYYY-DD-MM` does, it gets a form that does not match.
+    pub fn stored_time_text(&self, printed: String, field: usize) -> String {
+        let spelling = self.spellings.get(field);
+        let Some(spelling) = spelling.filter(|it| it.date_format.is_some()) else {
+            return printed;
+        };
+        let ty = self.source.fields[field].ty;
+        let heap = &mut Heap::default();
+        let Some(stored) = parse_stored_time(&printed, ty, self.zone(), heap) else {
+            return printed;
+        };
+        if !parse(&printed, ty, spelling, heap).is_ok_and(|by_format| by_format != stored) {
+            return printed;
+        }
+        match printed.split_once(' ') {
+            Some((day, time)) => format!("{day}T{time}"),
+            None => printed + "T00:00:00",
+        }
+    }
+
     /// The value of a field's cell, or what is wrong with it.
     pub fn parse(
         &self,

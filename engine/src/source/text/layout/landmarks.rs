@@ -20,6 +20,12 @@ const SAMPLE_BYTES: [u64; 3] = [1 << 11, 1 << 15, 1 << 20];
 const MOST_TITLES: usize = 50;
 const MOST_NOTES: u64 = 12;
 
+#[rustfmt::skip]
+const COMMON_CURRENCIES: [&str; 24] = [
+    "AED", "AUD", "BAM", "BGN", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "EUR", "GBP", "HUF", "INR",
+    "JPY", "MXN", "NOK", "PLN", "RON", "RSD", "SEK", "SGD", "USD", "ZAR",
+];
+
 #[derive(Default)]
 pub(in crate::source::text) struct Landmarks {
     /// The header's cells up to its last name. There are none in a file without one.
@@ -31,6 +37,8 @@ pub(in crate::source::text) struct Landmarks {
     pub usual_width: usize,
     /// The columns in which the first record has something other than an amount.
     pub labels: Vec<usize>,
+    /// The columns in which one of the first rows has a common currency.
+    pub currencies: Vec<usize>,
     pub ending: Ending,
     /// A label of its own in a last row that lacks others, which may make it a record.
     pub label_of_last: Option<String>,
@@ -155,6 +163,12 @@ impl Layout {
             drop(records);
             if let Some(row) = telling.or(first) {
                 self.landmarks.labels = self.labels_of(&row);
+                let rows: Vec<Vec<&str>> = excerpt.rows().collect();
+                let has_currency = |&column: &usize| {
+                    rows.iter()
+                        .any(|row| COMMON_CURRENCIES.contains(&cell_at(row, column)))
+                };
+                self.landmarks.currencies = (0..self.width).filter(has_currency).collect();
                 let narrowest = excerpt.widths().filter(|&width| width >= self.width).min();
                 self.landmarks.usual_width = self.landmarks.usual_width.max(narrowest.unwrap_or(0));
                 break;

@@ -29,6 +29,7 @@ pub(super) use mark::{Strength, mark_of_row};
 pub(crate) use mark::{is_clear_total_mark, is_total_mark};
 pub(super) use search::{Searches, has_bare_subtotals, refuse_totals, unmarked};
 pub(super) use sighting::has_mark;
+pub(crate) use sighting::has_part_of_mark;
 pub(super) use tally::tally;
 pub(super) use unmarked::Unmarked;
 pub(crate) use unmarked::{excerpt_hints_at_totals, has_balance_caption, has_caption};

@@ -39,6 +39,11 @@ pub(in crate::source::text) fn has_mark(rows: &Rows) -> bool {
     !rows.layout.amounts.is_empty() && places_of_sightings(rows).into_iter().any(is_marked)
 }
 
+/// False if no text among these bytes can be a mark.
+pub(crate) fn has_part_of_mark(bytes: &[u8]) -> bool {
+    bytes.contains(&b'*') || ANY_STEM.is_match(bytes)
+}
+
 /// The places of all rows with a mark, and of a few others, in rising order.
 pub(super) fn places_of_sightings(rows: &Rows) -> Vec<usize> {
     // A key of JSON may be named "total", so there the values are searched.

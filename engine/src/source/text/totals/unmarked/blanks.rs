@@ -10,8 +10,17 @@ use crate::source::text::totals::tally::is_money;
 pub(super) struct Blanks(u64);
 
 /// "All" stands where a total has no label, so it counts as a blank.
-pub(super) fn is_blank(cell: &[u8]) -> bool {
-    cell.is_empty() || is_all(cell)
+pub(super) fn is_blank(rows: &Rows, record: Record, column: usize) -> bool {
+    let cell = rows.bare(record, column);
+    cell.is_empty() || (is_all(cell) && !is_lek(rows, record, column))
+}
+
+/// Among currencies `ALL` is Albania's, unless the row has the word for another label too.
+fn is_lek(rows: &Rows, record: Record, column: usize) -> bool {
+    let mut others = (0..rows.layout.width).filter(|&other| other != column);
+    rows.bare(record, column) == b"ALL"
+        && rows.layout.landmarks.currencies.contains(&column)
+        && !others.any(|other| is_all(rows.bare(record, other)))
 }
 
 impl Blanks {
@@ -22,7 +31,7 @@ impl Blanks {
     pub fn of(rows: &Rows, record: Record) -> Blanks {
         let mut bits = 0;
         for column in 0..rows.layout.width.min(Blanks::MOST_COLUMNS) {
-            bits |= u64::from(is_blank(rows.bare(record, column))) << column;
+            bits |= u64::from(is_blank(rows, record, column)) << column;
         }
         for amount in &rows.layout.amounts {
             if is_money(amount) && amount.column < Blanks::MOST_COLUMNS {

@@ -13,6 +13,10 @@ use crate::source::text::totals::complaints::doubtful_total;
 /// Neighbours often have one amount, so it takes this many rows that only repeat one.
 const MANY_REPEATS: u64 = 3;
 
+/// Among so many rows, one is likely to hold the sum of so few records by chance.
+const MANY_ROWS: usize = 200;
+const FEW_RECORDS: u64 = 5;
+
 /// How surely a row holds the sum of its group.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Holding {
@@ -38,6 +42,10 @@ pub(super) struct Evidence {
     captions: BTreeSet<String>,
     first_caption: Option<String>,
     repeats_caption: bool,
+    /// Whether one that holds a sum has its first label, which in a journal is the account.
+    pub keeps_first_label: bool,
+    /// The most records that one of them adds up.
+    pub most_added: u64,
     /// Whether one holds the sum of the records below it.
     pub has_heading: bool,
     /// The lines of the rows that have the labels of a total, and the place of the first.
@@ -102,8 +110,17 @@ impl Evidence {
             || (!self.has_captions && sums > 0 && sums >= self.misses + self.records)
     }
 
-    /// Refuses the file for these totals. `rows` is how many the file has.
-    pub fn refuse(&self, unmarked: &mut Unmarked, rows: usize) {
+    /// Whether the only row that looks like a total, in a file of so many `rows`, is a record.
+    pub fn is_chance_among(&self, rows: usize) -> bool {
+        let has_further_sign = self.testimony.is_some()
+            || self.has_heading
+            || self.captions.iter().any(|it| names_section(it));
+        rows >= MANY_ROWS && self.most_added <= FEW_RECORDS && !has_further_sign
+    }
+
+    /// Refuses the file for these totals. `rows` is how many the file has, and `is_alone` whether
+    /// just one of them looks like a total.
+    pub fn refuse(&self, unmarked: &mut Unmarked, rows: usize, is_alone: bool) {
         let (place, finding) = match (&self.first_sum, &self.first_place) {
             (Some(place), _) if self.has_heading => {
                 (place, "holds the sum of the records below it")
@@ -118,7 +135,7 @@ impl Evidence {
             }
             _ => format!("the row that lacks a label {finding}"),
         };
-        match self.doubt(rows) {
+        match self.doubt(rows, is_alone) {
             Some(doubt) => {
                 (unmarked.failure).get_or_insert_with(|| doubtful_total(place, &finding, doubt));
             }
@@ -127,7 +144,7 @@ impl Evidence {
     }
 
     /// Why it is not safe to skip the rows.
-    fn doubt(&self, rows: usize) -> Option<&'static str> {
+    fn doubt(&self, rows: usize, is_alone: bool) -> Option<&'static str> {
         if self.has_heading {
             return Some("only a total below its records can be checked");
         }
@@ -137,9 +154,20 @@ impl Evidence {
         if self.records > 0 {
             return Some("records have the same blank cells");
         }
-        let is_only_last = self.captions.len() == 1 && self.last_sum == rows;
-        let may_name_account = self.captions.iter().any(|it| !names_section(it));
-        let may_balance = may_name_account && (self.repeats_caption || is_only_last);
-        may_balance.then_some("so does the line that balances a journal")
+        if self.may_balance_journal() {
+            return Some("so does the line that balances a journal");
+        }
+        let is_followed = self.last_sum < rows;
+        (is_alone && is_followed).then_some("no other total shows that this is no coincidence")
+    }
+
+    /// Whether the captions may be the accounts that balance documents.
+    fn may_balance_journal(&self) -> bool {
+        let sections = self.captions.iter().filter(|it| names_section(it)).count();
+        if sections == self.captions.len() {
+            // Sales is an account too, but a statement has more than one section.
+            return sections == 1 && self.repeats_caption;
+        }
+        sections == 0 || self.keeps_first_label || self.repeats_caption
     }
 }

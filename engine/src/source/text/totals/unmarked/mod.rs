@@ -13,6 +13,7 @@ mod caption;
 mod evidence;
 mod levels;
 mod openings;
+mod postings;
 mod row;
 mod statistics;
 mod subtotals;
@@ -145,7 +146,7 @@ impl Suspicion {
                 true
             })?;
             walk.subtotals.close_heading(&walk.running);
-            self.of_captions |= walk.openings.has_balance();
+            self.of_captions |= walk.openings.may_have_balance();
             self.of_subtotals |= walk.subtotals.are_likely()
                 || walk.levels.show_totals()
                 || (is_cut_off && walk.levels.has_top_at_edge(EDGE_ROWS as u64))
@@ -272,6 +273,7 @@ impl Walk {
         }
         self.subtotals.start_sheet(layout, &self.running);
         self.balances.start_sheet(&self.running);
+        self.openings.start_sheet();
         self.statistics.start_sheet(layout);
     }
 
@@ -290,7 +292,7 @@ impl Walk {
     fn take_row(&mut self, row: &Row, may_have_mark: bool) {
         self.rows += 1;
         let lacks_label = self.subtotals.lacks_label(row);
-        let may_open = lacks_label || self.rows <= EDGE_ROWS;
+        let may_open = lacks_label || self.rows <= EDGE_ROWS || self.openings.has_any();
         let mut cells = Vec::new();
         if may_have_mark || may_open || self.reads_captions {
             cells = row.rows.row(row.record);

@@ -2,26 +2,29 @@
 //!
 //! No sum can show what such a row is, so its labels must. A journal posts its opening balances to
 //! accounts and in documents, as it does any other amount. A statement prints one with at most its
-//! day, its currency, and what all its rows have.
+//! day, its currency, and what all its rows have. Only such a row may be dropped, and what lies
+//! between the two is refused.
 
 use rulefold_rules::value::{Heap, Spelling, Type, parse, quoted};
 
-use super::blanks::is_blank;
 use super::caption::{Caption, Side};
-use super::{Row, Unmarked};
-use crate::source::text::judge::{is_side, is_unit};
+use super::postings::{Money, Values};
+use super::{EDGE_ROWS, Row, Unmarked};
+use crate::source::text::judge::is_side;
 use crate::source::text::totals::complaints::doubtful_total;
 use crate::source::text::totals::tally::is_money;
 
 #[derive(Default)]
 pub(super) struct Openings {
     found: Vec<Opening>,
-    /// For each column its first cell that is not blank, and whether a later one differs.
-    columns: Vec<(Vec<u8>, bool)>,
+    columns: Vec<Values>,
+    money: Money,
     /// The figures of the last that was found, with those of the records since.
     balance: Vec<i128>,
     records_since: u64,
     rows: u64,
+    /// How many rows came before this sheet.
+    top_of_sheet: u64,
 }
 
 struct Opening {
@@ -30,9 +33,27 @@ struct Opening {
     finding: String,
     /// The columns in which it has what may be an account or a document.
     codes: Vec<usize>,
-    /// With so many codes that not all rows share, it is a posting.
-    codes_of_posting: usize,
+    wording: Wording,
+    has_gap: bool,
+    /// How many rows had come with it, and before its sheet.
+    row: u64,
+    top_of_sheet: u64,
     included_by: Option<Total>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wording {
+    Plain,
+    /// "Balance" is a product too.
+    MayBeName,
+    /// As in "Opening Balance Equity".
+    HasFurtherWords,
+}
+
+enum Verdict {
+    Record,
+    Balance,
+    Doubtful(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,10 +67,13 @@ impl Openings {
     /// Takes each row, with its caption if that has been read, and the kind of total that it may be.
     pub fn take(&mut self, row: &Row, caption: Option<(usize, Caption)>, total: Option<Total>) {
         self.rows += 1;
-        self.note_cells(row);
-        if let Some(opening) = caption.and_then(|caption| self.opening(row, caption))
-            && !self.is_posting(&opening)
-        {
+        let opening = caption.and_then(|caption| self.opening(row, caption));
+        if total != Some(Total::Marked) {
+            // An account that starts at zero has its opening balance too.
+            let opens = matches!(caption, Some((_, Caption::Balance(Side::Opening))));
+            self.note_cells(row, opens || opening.is_some());
+        }
+        if let Some(opening) = opening {
             self.found.push(opening);
             self.balance = row.figures.iter().map(|it| it.unwrap_or(0)).collect();
             self.records_since = 0;
@@ -70,26 +94,30 @@ impl Openings {
         }
     }
 
-    fn note_cells(&mut self, row: &Row) {
+    pub fn start_sheet(&mut self) {
+        self.top_of_sheet = self.rows;
+    }
+
+    fn note_cells(&mut self, row: &Row, is_opening: bool) {
         let width = row.rows.layout.width.max(self.columns.len());
-        self.columns.resize(width, Default::default());
-        for (column, (first, varies)) in self.columns.iter_mut().enumerate() {
-            let cell = row.bytes(column);
-            if first.is_empty() {
-                first.extend(cell);
-            }
-            *varies = *varies || (!cell.is_empty() && cell != first);
+        self.columns.resize_with(width, Values::default);
+        for (column, values) in self.columns.iter_mut().enumerate() {
+            values.take(row, column, is_opening);
         }
+        self.money.take(row, is_opening);
     }
 
     fn opening(&self, row: &Row, (column, caption): (usize, Caption)) -> Option<Opening> {
         let judge = row.rows.judge();
         let layout = row.rows.layout;
         let has_gap = judge.has_gap(&row.rows.row(row.record));
-        let codes_of_posting = match caption {
-            Caption::Balance(Side::Opening) => 1 + usize::from(has_gap),
-            Caption::Balance(Side::Either) if self.rows == 1 => 1 + usize::from(has_gap),
-            Caption::PossibleBalance(Side::Opening) if has_gap => 1,
+        let is_first = self.rows == 1;
+        let may_be_name = || row.cell(column).to_lowercase().starts_with("balance");
+        let wording = match caption {
+            Caption::Balance(Side::Opening) => Wording::Plain,
+            Caption::Balance(Side::Either) if is_first && may_be_name() => Wording::MayBeName,
+            Caption::Balance(Side::Either) if is_first => Wording::Plain,
+            Caption::PossibleBalance(Side::Opening) if has_gap => Wording::HasFurtherWords,
             _ => return None,
         };
         // Beside money, an integer is the number of an account or of a document.
@@ -105,7 +133,7 @@ impl Openings {
         let is_code = |&other: &usize| {
             let cell = row.cell(other);
             let is_day = judge.type_at(other).is_some_and(|ty| ty.is_time()) || is_date(cell);
-            let says_little = is_blank(cell.as_bytes()) || is_unit(cell) || is_side(cell) || is_day;
+            let says_little = row.is_blank(other) || is_side(cell) || is_day;
             other != column && !says_little && !is_figure(other)
         };
         // With a balance of zero, both readings give the same sums.
@@ -120,44 +148,88 @@ impl Openings {
                 quoted(row.cell(column))
             ),
             codes: (0..layout.width).filter(is_code).collect(),
-            codes_of_posting,
+            wording,
+            has_gap,
+            row: self.rows,
+            top_of_sheet: self.top_of_sheet,
             included_by: None,
         })
     }
 
-    fn is_posting(&self, opening: &Opening) -> bool {
-        let own = opening.codes.iter().filter(|&&it| self.columns[it].1);
-        own.count() >= opening.codes_of_posting
-    }
-
-    /// Those that are no postings, and that no marked total counts among its records. A file of
-    /// nothing but balances has those for its records.
-    fn balances(&self) -> impl Iterator<Item = &Opening> {
+    fn verdict(&self, opening: &Opening) -> Verdict {
+        // A file of nothing but balances has those for its records.
         let has_records = self.rows > self.found.len() as u64;
-        self.found.iter().filter(move |it| {
-            has_records && it.included_by != Some(Total::Marked) && !self.is_posting(it)
-        })
+        if !has_records || opening.included_by == Some(Total::Marked) {
+            return Verdict::Record;
+        }
+        let columns = opening.codes.iter().filter_map(|&it| self.columns.get(it));
+        let varying: Vec<&Values> = columns.filter(|it| it.varies).collect();
+        let codes = varying.iter().filter(|it| it.has_codes).count();
+        let balances = self.money.balances();
+        let is_plain = opening.wording == Wording::Plain;
+
+        if balances && (!varying.is_empty() || !is_plain) {
+            return Verdict::Record;
+        }
+        if opening.wording == Wording::HasFurtherWords && (codes > 0 || !self.is_at_edge(opening)) {
+            return Verdict::Record;
+        }
+        let may_be_statement = self.money.is_present() && !self.money.has_debit_and_credit();
+        if (may_be_statement || opening.has_gap) && varying.iter().any(|it| it.are_each_opened()) {
+            return Verdict::Doubtful("it may be a posting, since each account has its own");
+        }
+        if opening.included_by.is_some() && codes <= usize::from(opening.has_gap) {
+            return Verdict::Doubtful("a later row that lacks a label includes it");
+        }
+        if codes > 0 {
+            Verdict::Record
+        } else if !varying.is_empty() {
+            Verdict::Doubtful("what looks like its unit may be an account")
+        } else if !is_plain {
+            Verdict::Doubtful("that may be a record's text, and no closing balance confirms it")
+        } else if balances {
+            Verdict::Doubtful("the amounts balance with it, as those of a journal do")
+        } else {
+            Verdict::Balance
+        }
     }
 
-    pub fn has_balance(&self) -> bool {
-        self.balances().next().is_some()
+    fn is_at_edge(&self, opening: &Opening) -> bool {
+        let edge = EDGE_ROWS as u64;
+        opening.row - opening.top_of_sheet <= edge || self.rows - opening.row < edge
+    }
+
+    /// Whether some row has had the caption of an opening balance, be it a posting or not.
+    pub fn has_any(&self) -> bool {
+        !self.found.is_empty()
+    }
+
+    pub fn may_have_balance(&self) -> bool {
+        let mut verdicts = self.found.iter().map(|it| self.verdict(it));
+        verdicts.any(|it| !matches!(it, Verdict::Record))
     }
 
     /// `has_read_all` is whether each row's caption has been read, so that none has been missed.
     pub fn report(&self, unmarked: &mut Unmarked, has_read_all: bool) {
-        for opening in self.balances() {
+        let mut sheet_of_last = None;
+        for opening in &self.found {
             let Opening { place, finding, .. } = opening;
             // A closing balance has confirmed it.
-            if !unmarked.lines.insert(opening.line) {
+            if unmarked.lines.contains(&opening.line) {
                 continue;
             }
-            let doubt = if opening.included_by.is_some() {
-                "a later row that lacks a label includes it"
-            } else if !has_read_all {
-                "it stands in the middle of the records"
-            } else {
-                unmarked.refuse(place, finding);
-                continue;
+            let is_second = sheet_of_last == Some(opening.top_of_sheet);
+            let doubt = match self.verdict(opening) {
+                Verdict::Record => continue,
+                Verdict::Doubtful(doubt) => doubt,
+                Verdict::Balance if !has_read_all => "it stands in the middle of the records",
+                Verdict::Balance if is_second => "there are several, and no closing balances",
+                Verdict::Balance => {
+                    sheet_of_last = Some(opening.top_of_sheet);
+                    unmarked.lines.insert(opening.line);
+                    unmarked.refuse(place, finding);
+                    continue;
+                }
             };
             (unmarked.failure).get_or_insert_with(|| doubtful_total(place, finding, doubt));
         }

@@ -49,7 +49,12 @@ impl<'a> Row<'a> {
     }
 
     pub fn lacks_first_label(&self) -> bool {
-        self.first_label().is_some_and(is_blank)
+        let first = self.rows.layout.landmarks.labels.first();
+        first.is_some_and(|&column| self.is_blank(column))
+    }
+
+    pub fn is_blank(&self, column: usize) -> bool {
+        is_blank(self.rows, self.record, column)
     }
 
     pub fn has_unread_figure(&self, column: usize) -> bool {
@@ -64,7 +69,7 @@ impl<'a> Row<'a> {
             amounts.any(|(amount, figure)| amount.column == column && figure.is_some())
         };
         (0..layout.width).filter(move |&column| {
-            !is_blank(self.bytes(column)) && !has_figure(column) && !self.has_unread_figure(column)
+            !self.is_blank(column) && !has_figure(column) && !self.has_unread_figure(column)
         })
     }
 

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::blanks::{Blanks, is_blank};
+use super::blanks::Blanks;
 use super::caption::names_section;
 use super::evidence::{Evidence, Holding, Testimony};
 use super::{Row, Unmarked};
@@ -289,11 +289,13 @@ impl Subtotals {
             self.start_of_group(row),
             Some(&self.top_of_file.records),
         ];
-        let mut holding = starts
+        let held = starts
             .into_iter()
             .flatten()
             .filter(|start| self.labels_group(row, start))
-            .find_map(|start| self.holding(row, start, running));
+            .find_map(|start| Some((self.holding(row, start, running)?, start.records)));
+        let mut holding = held.map(|(holding, _)| holding);
+        let added_records = held.map_or(0, |(_, before)| running.records - before);
         let has_amount = self
             .witnesses
             .iter()
@@ -323,6 +325,8 @@ impl Subtotals {
         match holding {
             Some(holding) => {
                 evidence.count(holding);
+                evidence.most_added = evidence.most_added.max(added_records);
+                evidence.keeps_first_label |= !row.lacks_first_label();
                 if let Some(caption) = caption.filter(|_| holding != Holding::Slight) {
                     evidence.note_caption(caption);
                 }
@@ -424,7 +428,7 @@ impl Subtotals {
         let columns = self.columns.iter().enumerate();
         let labelling = columns.filter(|(_, column)| column.labels(row));
         let cells = labelling.map(|(place, _)| (place, row.rows.bare(row.record, place)));
-        cells.filter(|(_, cell)| !is_blank(cell))
+        cells.filter(|&(place, _)| !row.is_blank(place))
     }
 
     /// The columns in which the row's label differs from the last one there, with that label.
@@ -463,7 +467,7 @@ impl Subtotals {
     fn note_labels(&mut self, row: &Row, running: &Rc<Sums>) {
         for (place, column) in self.columns.iter_mut().enumerate() {
             let cell = row.rows.bare(row.record, place);
-            if !column.labels(row) || is_blank(cell) {
+            if !column.labels(row) || row.is_blank(place) {
                 continue;
             }
             if column.label != cell {
@@ -509,10 +513,12 @@ impl Subtotals {
     }
 
     pub fn report(self, unmarked: &mut Unmarked) {
+        let shown = self.evidence.values().filter(|it| it.shows_totals());
+        let is_alone = shown.map(|it| it.lines.len()).sum::<usize>() == 1;
         let mut proven = Vec::new();
         for (&shape, evidence) in &self.evidence {
-            if evidence.shows_totals() {
-                evidence.refuse(unmarked, self.rows);
+            if evidence.shows_totals() && !(is_alone && evidence.is_chance_among(self.rows)) {
+                evidence.refuse(unmarked, self.rows, is_alone);
                 proven.push(shape);
             }
         }

@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use rulefold_rules::model::Totals;
 
 use super::blanks::Blanks;
+use super::caption::{Caption, Side};
 use super::{Row, Unmarked, samples};
 use crate::error::{Error, Result};
 use crate::source::text::grid::Record;
@@ -180,4 +181,10 @@ fn may_be_subtotal(row: &Row, above: Option<Record>) -> bool {
         || !row.columns_with_labels().any(is_new)
         || row.columns_with_labels().count() == 1
         || row.sole_caption().is_some()
+        || has_opening_caption(row)
+}
+
+fn has_opening_caption(row: &Row) -> bool {
+    let caption = Caption::of_row(&row.rows.row(row.record));
+    matches!(caption, Some((_, Caption::Balance(Side::Opening))))
 }
