@@ -147,7 +147,7 @@ fn a_format_does_not_change_a_stored_date() {
     for settings in ["", "skip_matching = ['Note']", "null = ['9999-12-31']"] {
         let source = format!(
             "[source.s]\npath = 'copy.parquet'\ndate_format = 'YYYY-DD-MM'\n{settings}\n\
-             fields.day = 'date'\nfields.at = {{ type = 'timestamp', format = 'YYYY-DD-MM HH:mm:ss' }}"
+             fields.day = 'date'\nfields.at = {{ type = 'timestamp', format = 'YYYY-DD-MM HH24:MI:SS' }}"
         );
         sandbox.write("rulefold.toml", source);
         assert_eq!(sandbox.ok("show s"), rows, "{settings}");

@@ -37,6 +37,11 @@ pub(super) fn doubtful_total(place: &str, finding: &str, doubt: &str) -> Error {
     Error::failed(message).with_detail(WrongTotal)
 }
 
+/// Adds an amount that cannot be read, which may be why the totals are in doubt.
+pub(super) fn with_cause(failure: &Error, cause: &str) -> Error {
+    Error::failed(format!("{failure} ({cause})")).with_detail(WrongTotal)
+}
+
 impl Ledger<'_> {
     /// Names a figure that is no sum, if possible one that cannot be an average either.
     pub(super) fn complaint(&self, row: &MarkedRow) -> String {

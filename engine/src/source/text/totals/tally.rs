@@ -233,18 +233,25 @@ pub(in crate::source::text) fn tally(
 
 /// Reads a row's amounts. One that cannot be read is left out.
 pub(super) fn read_figures(rows: &Rows, record: Record, digits: &mut [Option<i128>]) {
-    let tallier = Tallier {
-        rows,
-        has_bare_subtotals: false,
-        subtotals: &[],
-        needed_labels: &[],
-    };
+    let tallier = Tallier::of_records(rows);
     if tallier.read_quickly(record, digits).is_none() {
         let row = rows.row(record);
         for (digits, amount) in digits.iter_mut().zip(&rows.layout.amounts) {
             *digits = tallier.read(&row, amount).ok().flatten();
         }
     }
+}
+
+/// What is wrong with the first of a row's amounts that cannot be read, with its place.
+pub(super) fn unreadable_amount(rows: &Rows, record: Record) -> Option<String> {
+    let tallier = Tallier::of_records(rows);
+    let row = rows.row(record);
+    let mut amounts = rows.layout.amounts.iter();
+    let problem = amounts.find_map(|amount| tallier.read(&row, amount).err())?;
+    Some(format!(
+        "{}: {problem}",
+        rows.layout.place(rows.line_of(record))
+    ))
 }
 
 struct Tallier<'a> {
@@ -255,7 +262,17 @@ struct Tallier<'a> {
     needed_labels: &'a [usize],
 }
 
-impl Tallier<'_> {
+impl<'a> Tallier<'a> {
+    /// It takes no row without a mark for a total.
+    fn of_records(rows: &'a Rows<'a>) -> Tallier<'a> {
+        Tallier {
+            rows,
+            has_bare_subtotals: false,
+            subtotals: &[],
+            needed_labels: &[],
+        }
+    }
+
     #[inline]
     fn is_subtotal(&self, record: Record) -> bool {
         !self.subtotals.is_empty()

@@ -37,11 +37,11 @@ use self::openings::{Openings, Total};
 use self::row::Row;
 use self::statistics::Statistics;
 use self::subtotals::Subtotals;
-use super::complaints::has_totals;
+use super::complaints::{has_totals, with_cause};
 use super::mark::{Strength, mark_of_row};
 use super::search::for_each_block;
 use super::sighting::places_of_sightings;
-use super::tally::{Sums, read_figures};
+use super::tally::{Sums, read_figures, unreadable_amount};
 use crate::error::{Error, Result};
 use crate::source::text::layout::{Ending, Style};
 use crate::source::text::line_ends::next_line;
@@ -240,6 +240,8 @@ struct Walk {
     running: Rc<Sums>,
     /// How many rows of the sheet have been taken.
     rows: usize,
+    /// What is wrong with the first row that has been left out for its amounts.
+    unreadable: Option<String>,
     subtotals: Subtotals,
     levels: Levels,
     balances: Balances,
@@ -254,6 +256,7 @@ impl Walk {
             reads_captions,
             subtotals: Subtotals::new(layout, &running),
             rows: 0,
+            unreadable: None,
             levels: Levels::default(),
             balances: Balances::new(&running),
             openings: Openings::default(),
@@ -285,6 +288,8 @@ impl Walk {
             read_figures(rows, record, &mut figures);
             if let Some(row) = Row::new(rows, record, &figures) {
                 self.take_row(&row, may_have_mark);
+            } else if self.unreadable.is_none() {
+                self.unreadable = unreadable_amount(rows, record);
             }
         }
     }
@@ -365,6 +370,9 @@ impl Walk {
         let has_included_sums = self.subtotals.has_included_sums();
         let mut unmarked = Unmarked::default();
         self.subtotals.report(&mut unmarked);
+        if let (Some(failure), Some(cause)) = (&mut unmarked.failure, &self.unreadable) {
+            *failure = with_cause(failure, cause);
+        }
         if !has_included_sums {
             self.levels.report(&mut unmarked);
         }
