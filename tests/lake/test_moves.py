@@ -2,7 +2,9 @@
 
 import time
 
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 FIELDS = '{ account = "text", amount = "integer" }'
 
@@ -119,3 +121,17 @@ def test_an_object_that_is_moved_within_its_source_is_not_added_twice(lake):
 def test_a_page_is_not_written_to_a_folder_with_the_name_of_an_address(lake):
     lake.project(project())
     assert "not to an address" in lake.fail("docs", f"{lake.address}/site")
+
+
+def test_a_delta_table_that_was_copied_is_followed_in_its_new_place(lake):
+    text = project(path="PLACE").replace(' on_change = "replace", file_order = "name",', "")
+    table = lake.folder / "upload"
+    write_deltalake(table, pa.table({"account": ["cash", "cash"], "amount": [10, 200]}))
+    lake.project(text.replace("PLACE", "upload"))
+    lake.run("run")
+    for file in table.rglob("*.*"):
+        lake.put(f"in/{file.relative_to(table)}", file.read_bytes())
+    lake.project(text.replace("PLACE", "LAKE/in"))
+    DeltaTable(f"{lake.address}/in").delete("amount = 10")
+    lake.run("run", "--moved", "upload", f"{lake.address}/in")
+    assert total(lake) == 200

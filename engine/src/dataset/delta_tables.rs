@@ -10,10 +10,13 @@ use crate::error::{Error, Result};
 use crate::runtime::locked;
 use crate::source::DeltaTable;
 
+/// `None` if there is no table at the path.
+type Opened = Result<Option<Arc<DeltaTable>>>;
+
 #[derive(Clone, Default)]
 pub(super) struct DeltaTables {
     /// What has been found at each path. An error stays too, so that all who ask get one answer.
-    pinned: Arc<Mutex<HashMap<String, Result<Option<Arc<DeltaTable>>>>>>,
+    pinned: Arc<Mutex<HashMap<String, Opened>>>,
     /// What some sources are read as in place of that.
     chosen: BTreeMap<SourceId, Arc<DeltaTable>>,
 }

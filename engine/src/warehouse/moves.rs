@@ -10,12 +10,16 @@ use std::collections::BTreeMap;
 use super::Writer;
 use crate::error::{Error, Result};
 use crate::source::is_outside_project;
-use crate::table::{FileOrigin, Operation};
+use crate::table::{Content, Delivery, DeltaPositions, FileOrigin, Operation};
 
 /// A file or a folder that has been moved, with the names by which the warehouse knows files.
 struct Move {
     from: String,
     to: String,
+    /// How many names it has changed so far.
+    renamed: u64,
+    /// Whether some name was in the new place already.
+    has_arrived: bool,
 }
 
 impl Writer<'_> {
@@ -23,45 +27,79 @@ impl Writer<'_> {
     /// nothing, so a run that was cut off can be repeated.
     pub fn note_move(&self, from: &str, to: &str) -> Result<u64> {
         let finder = &self.workspace.sources.finder;
-        let moved = Move {
-            from: finder.name_of(from)?,
-            to: finder.name_of(to)?,
-        };
-        let mut renamed = 0;
-        let mut has_arrived = false;
+        let mut moved = Move::new(finder.name_of(from)?, finder.name_of(to)?);
         for mut table in self.tables.open_all()? {
+            let before = moved.renamed;
             let mut deliveries = table.state.history.deliveries.clone();
-            let before = renamed;
-            for file in deliveries
-                .iter_mut()
-                .flat_map(|delivery| delivery.files_mut())
-            {
-                if !matches!(file.origin, FileOrigin::Path | FileOrigin::Named) {
-                    continue;
-                }
-                has_arrived |= within(&moved.to, &file.name).is_some();
-                if let Some(name) = moved.new_name(&file.name) {
-                    file.name = name;
-                    // The time of its last change was that of the old file.
-                    file.changed = None;
-                    renamed += 1;
+            for delivery in &mut deliveries {
+                moved.rename_in_delivery(delivery);
+            }
+            let mut loads = BTreeMap::new();
+            for (name, state) in &table.state.history.loads {
+                let mut state = state.clone();
+                if let Some(position) = &mut state.position
+                    && moved.rename_tables(&mut position.tables)
+                {
+                    loads.insert(name.clone(), Some(state));
                 }
             }
-            if renamed > before {
-                self.note_deliveries(&mut table, Operation::Rename, &deliveries, BTreeMap::new())?;
+            if moved.renamed > before {
+                self.note_deliveries(&mut table, Operation::Rename, &deliveries, loads)?;
             }
         }
-        if renamed == 0 && !has_arrived {
+        if moved.renamed == 0 && !moved.has_arrived {
             return Err(Error::wrong_call(format!(
                 "no store has taken a file from `{from}`; `--moved` takes the old file or folder, \
                  and then the new one"
             )));
         }
-        Ok(renamed)
+        Ok(moved.renamed)
     }
 }
 
 impl Move {
+    fn new(from: String, to: String) -> Move {
+        Move {
+            from,
+            to,
+            renamed: 0,
+            has_arrived: false,
+        }
+    }
+
+    fn rename_in_delivery(&mut self, delivery: &mut Delivery) {
+        for file in delivery.files_mut() {
+            let has_path = matches!(file.origin, FileOrigin::Path | FileOrigin::Named);
+            if has_path && self.rename(&mut file.name) {
+                // The time of its last change was that of the old file.
+                file.changed = None;
+            }
+        }
+        if let Content::Snapshot(snapshot) = &mut delivery.content {
+            self.rename_tables(&mut snapshot.tables);
+        }
+    }
+
+    /// Gives whether any of these Delta tables has moved.
+    fn rename_tables(&mut self, tables: &mut DeltaPositions) -> bool {
+        let mut has_renamed = false;
+        for position in tables.values_mut() {
+            has_renamed |= self.rename(&mut position.path);
+        }
+        has_renamed
+    }
+
+    /// Gives whether the name has changed.
+    fn rename(&mut self, name: &mut String) -> bool {
+        self.has_arrived |= within(&self.to, name).is_some();
+        let Some(new_name) = self.new_name(name) else {
+            return false;
+        };
+        *name = new_name;
+        self.renamed += 1;
+        true
+    }
+
     fn new_name(&self, name: &str) -> Option<String> {
         let rest = within(&self.from, name)?;
         // The files of `in` that lie in `in/done` have been moved there already.
@@ -106,10 +144,7 @@ mod tests {
             ("a.csv", "b.csv", "a.csv", Some("b.csv")),
         ];
         for (from, to, name, expected) in cases {
-            let moved = Move {
-                from: from.into(),
-                to: to.into(),
-            };
+            let moved = Move::new(from.into(), to.into());
             assert_eq!(moved.new_name(name).as_deref(), expected, "{from} {name}");
         }
     }
