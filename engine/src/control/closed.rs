@@ -115,7 +115,9 @@ impl<'a> Closed<'a> {
     /// outside the key, there are more.
     fn count_closed(&self, table: &Table, changes: &[DataFile], context: &Context) -> Result<u64> {
         let fields = self.naming_fields(&self.schema);
-        let (mut whole, mut before, mut after) = (0, 0, 0);
+        let mut whole = 0;
+        let mut before = 0;
+        let mut after = 0;
         for file in changes {
             self.catalog.runtime().cancellation.check()?;
             let rows = table.read_changes(file, &self.schema)?;

@@ -7,6 +7,7 @@ use std::path::Path;
 use rulefold_rules::model::{Files, LoadId};
 
 use super::Planner;
+use super::overwritten::split_name;
 use super::standing::is_same_file;
 use crate::error::{Error, Result};
 use crate::source::SourceFile;
@@ -65,12 +66,12 @@ impl Planner<'_> {
         };
         let mut alike: HashMap<(&str, u64), Vec<usize>> = HashMap::new();
         for (place, file) in files.iter().enumerate() {
-            let looks = (last_part(&file.name), file.stamp.size);
+            let looks = (split_name(&file.name).1, file.stamp.size);
             alike.entry(looks).or_default().push(place);
         }
         let mut places = Vec::new();
         for taken in snapshot.files.iter().filter(has_moved) {
-            let candidates = alike.get(&(last_part(&taken.name), taken.size));
+            let candidates = alike.get(&(split_name(&taken.name).1, taken.size));
             for &place in candidates.into_iter().flatten() {
                 let file = &files[place];
                 if taken.modified != Some(file.stamp.modified)
@@ -83,8 +84,4 @@ impl Planner<'_> {
         }
         Ok(places)
     }
-}
-
-fn last_part(name: &str) -> &str {
-    name.rsplit('/').next().unwrap_or(name)
 }

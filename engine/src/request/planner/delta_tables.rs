@@ -41,7 +41,8 @@ impl Planner<'_> {
         };
         let table = self.catalog.known_delta_table(source)?;
         let refusal = |problem: &str| {
-            let (load, table) = (&load.name, table.name());
+            let load = &load.name;
+            let table = table.name();
             Err(Error::failed(format!(
                 "`{load}` reads the Delta table {table}, {problem}"
             )))

@@ -201,7 +201,11 @@ impl Search<'_> {
                 continue;
             }
             // The listing for all values does not look into folders.
-            let strangers = strangers.as_deref().filter(|_| !self.is_from_folder(taken));
+            let strangers = if self.is_from_folder(taken) {
+                None
+            } else {
+                strangers.as_deref()
+            };
             found.extend(self.compare(taken, &locator, &known, strangers)?);
         }
         Ok(found)

@@ -120,7 +120,8 @@ impl Planner<'_> {
             let (Some(taken), Some(file)) = (stored.file(), arrivals.taken.get(&stored.id)) else {
                 continue;
             };
-            let (was, now) = (split_name(&taken.name).1, split_name(&file.name).1);
+            let (_, was) = split_name(&taken.name);
+            let (_, now) = split_name(&file.name);
             let is_parquet = matches!(file.format(source.format), Ok(Format::Parquet));
             if was != now && is_parquet && is_random(was) && is_random(now) {
                 rewritten.insert(stored.id, taken.clone());

@@ -90,7 +90,7 @@ impl Step {
                     let successor = by_folder.get(&(&delivery.load, folder)).or(moved);
                     if let Some(renamed) = names_of_contents.get(&content) {
                         name = renamed;
-                    } else if let (Some(successor), true) = (successor, may_overwrite) {
+                    } else if may_overwrite && let Some(successor) = successor {
                         name = successor;
                         overwritten.insert(delivery.id);
                     }

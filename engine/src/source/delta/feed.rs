@@ -187,7 +187,8 @@ impl Feed {
         }
         self.unchanged_until.get_or_insert(version - 1);
         if change_files.is_empty() {
-            let (gone, came) = (self.gone.len(), self.came.len());
+            let gone = self.gone.len();
+            let came = self.came.len();
             self.add_files(removed, added);
             self.counted.extend_from_slice(&self.gone[gone..]);
             self.counted.extend_from_slice(&self.came[came..]);

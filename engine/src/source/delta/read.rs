@@ -149,7 +149,10 @@ impl OpenTable {
         let indices = kept.clone().map(UInt32Array::from);
         let name = &package.file.file.name;
         for (wanted, (array, column)) in package.arrays.iter_mut().zip(&self.columns).enumerate() {
-            let Some(column) = column.as_ref().filter(|_| fields.contains(&wanted)) else {
+            if !fields.contains(&wanted) {
+                continue;
+            }
+            let Some(column) = column else {
                 continue;
             };
             let unreadable = |cause: String| {

@@ -172,16 +172,18 @@ impl Known {
 
     /// After this, every folder is listed again when it is needed.
     pub fn forget_listings(&mut self) {
-        self.listings.clear();
         self.changes.clear();
-        self.trees.clear();
-        self.generation = Uuid::new_v4();
+        self.drop_listings();
     }
 
     /// After a write of which it is not known whether it has been made.
     pub fn forget(&mut self, key: &Key) {
         self.drop_text(key);
         self.changes.remove(key.as_ref());
+        self.drop_listings();
+    }
+
+    fn drop_listings(&mut self) {
         self.listings.clear();
         self.trees.clear();
         self.generation = Uuid::new_v4();
