@@ -335,15 +335,54 @@ fn a_forced_rebuild_lowers_a_cursor_whose_row_is_gone() {
 
 #[test]
 #[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
-fn a_run_that_cannot_check_its_earlier_rows_warns() {
-    let feed = Feed::new("unchecked", SUMS, "", "");
-    feed.insert("(1, 1, 1), (1, 2, 2)");
-    feed.sandbox.ok("run");
-    feed.sql("ALTER TABLE x RENAME a TO \"A\"");
-    let ran = feed.sandbox.call("run");
-    assert_eq!(ran.code, Some(0), "{}", ran.messages);
-    assert!(ran.messages.contains("no longer has the column `a`"));
-    assert!(!feed.sandbox.call("run").messages.contains("no longer"));
+fn rows_are_known_through_a_renamed_column_and_a_change_beside_it_is_refused() {
+    let feed = Feed::new("renamed_column", SUMS, "", "");
+    feed.sql("INSERT INTO x SELECT 1, 1, n FROM generate_series(1, 10100) AS n");
+    feed.gives("run", "1,10100");
+    feed.sql("ALTER TABLE x RENAME a TO \"A\"; INSERT INTO x VALUES (1, 5, 20000)");
+    feed.gives("run", "1,10105");
+
+    // Among the older rows, and among the remembered ones.
+    for (old, new, value, total) in [("A", "a", 7, "1,10106"), ("a", "A", 9000, "1,10107")] {
+        feed.sql(&format!(
+            "UPDATE x SET \"{old}\" = 2 WHERE c = {value}; ALTER TABLE x RENAME \"{old}\" TO \"{new}\""
+        ));
+        let cause = format!("no longer has the column `{old}`");
+        feed.refuses("run", &[&cause, "`run --rebuild`", "`run --force`"]);
+        for command in ["run --rebuild", "run"] {
+            feed.gives(command, total);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_dropped_column_is_refused_and_no_way_on_doubles_a_sum() {
+    for (change, field) in [
+        ("DROP note", ""),
+        ("DROP note, ADD memo text", "memo = 'text',"),
+    ] {
+        for (way_on, total) in [("run --force", "1,7"), ("run --rebuild", "1,16")] {
+            let feed = Feed::new("dropped_column", SUMS, "", "");
+            feed.sql("ALTER TABLE x ADD note text DEFAULT 'x'");
+            edit(
+                &feed.sandbox,
+                "true, fields = {",
+                "true, fields = { note = 'text',",
+            );
+            feed.insert("(1, 1, 1), (1, 2, 2)");
+            feed.gives("run", "1,3");
+            feed.insert("(1, 4, 3)");
+            feed.sql(&format!(
+                "UPDATE x SET a = 10 WHERE c = 1; ALTER TABLE x {change}"
+            ));
+            edit(&feed.sandbox, "note = 'text',", field);
+            feed.refuses("run", &["no longer has the column `note`", way_on]);
+            for command in [way_on, "run"] {
+                feed.gives(command, total);
+            }
+        }
+    }
 }
 
 #[test]
@@ -443,7 +482,8 @@ fn a_refill_with_one_other_row_is_refused_and_one_with_the_same_rows_is_not() {
             "run",
             &[
                 "`s`",
-                "`c` is 350 or less",
+                "1 row in all",
+                "`c` is 7.",
                 "`run --rebuild`",
                 "ignore_older_changes",
             ],

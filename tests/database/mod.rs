@@ -4,6 +4,7 @@
 mod connecting;
 mod cursors;
 mod history;
+mod older_rows;
 mod publishing;
 mod reloads;
 

@@ -1,13 +1,13 @@
 //! How far a load has taken the rows of a database.
 //!
 //! The log has the cursor's highest value. Which rows the load has taken is too much for the log, and
-//! lies in a file that the log names. Each read also has its [`Extent`], by which a rebuild finds its
-//! rows again.
+//! lies in a file that the log names, and in the files of its [`HashBlock`]s. Each read also has its
+//! [`Extent`], by which a rebuild finds its rows again.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Table, Transaction};
+use super::{HashBlock, Table, Transaction};
 use crate::error::{Error, Result};
 use crate::text::{digest, json};
 
@@ -19,7 +19,10 @@ pub(crate) struct Cursor {
     /// The file with its [`TakenRows`]. Format 1 did not keep them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<RowsFile>,
-    /// In a plan, what that file will hold.
+    /// The files of the blocks among those rows, so that a vacuum knows them from the log alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hashes: Vec<String>,
+    /// In a plan, what its file will hold.
     #[serde(skip)]
     unwritten: Option<TakenRows>,
 }
@@ -32,7 +35,8 @@ pub(crate) struct RowsFile {
     checksum: String,
 }
 
-/// The rows that a load has taken: the latest one by one, and the others by their number.
+/// The rows that a load has taken: the latest one by one, and the others by their number
+/// and their hashes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TakenRows {
     /// The columns that the fingerprints are made of, in the order of their names.
@@ -52,18 +56,9 @@ pub(crate) struct TakenRows {
     /// The numbers of the server's files for the tables that were read. `TRUNCATE` gives a table a new one.
     #[serde(default)]
     pub file_nodes: Vec<u32>,
-    /// Of all rows up to `behind`, in groups by their hash. Empty if the source ignores their changes.
+    /// The hashes of all rows up to `behind`. Empty if the source ignores their changes.
     #[serde(default)]
-    pub checksums: Vec<Checksum>,
-}
-
-/// Of some rows, in whatever order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(u64, i64)", into = "(u64, i64)")]
-pub(crate) struct Checksum {
-    pub rows: u64,
-    /// The sum of the upper halves of the server's hashes of them.
-    pub sum: i64,
+    pub blocks: Vec<HashBlock>,
 }
 
 /// All rows with one value of the cursor.
@@ -190,18 +185,6 @@ impl From<Fingerprint> for [u64; 2] {
     }
 }
 
-impl From<(u64, i64)> for Checksum {
-    fn from((rows, sum): (u64, i64)) -> Checksum {
-        Checksum { rows, sum }
-    }
-}
-
-impl From<Checksum> for (u64, i64) {
-    fn from(checksum: Checksum) -> (u64, i64) {
-        (checksum.rows, checksum.sum)
-    }
-}
-
 impl TakenRows {
     /// How many rows the table had.
     pub fn present(&self) -> u64 {
@@ -215,13 +198,23 @@ impl Cursor {
             column,
             value,
             rows: None,
+            hashes: Vec::new(),
             unwritten: Some(rows),
         }
     }
 
-    /// Writes the file of a cursor that a request has moved.
+    /// Relative to the table's folder.
+    pub fn own_files(&self) -> impl Iterator<Item = &String> {
+        self.rows.iter().map(|file| &file.path).chain(&self.hashes)
+    }
+
+    /// Writes the files of a cursor that a request has moved.
     pub fn write_rows(&mut self, transaction: &Transaction) -> Result<()> {
-        if let Some(rows) = self.unwritten.take() {
+        if let Some(mut rows) = self.unwritten.take() {
+            for block in &mut rows.blocks {
+                block.write(transaction)?;
+                self.hashes.extend(block.path().cloned());
+            }
             self.rows = Some(RowsFile::write(&rows, transaction)?);
         }
         Ok(())
@@ -235,29 +228,41 @@ impl Cursor {
 
 impl RowsFile {
     fn write(rows: &impl Serialize, transaction: &Transaction) -> Result<RowsFile> {
-        let bytes = json(rows)?.into_bytes();
+        RowsFile::write_bytes(json(rows)?.as_bytes(), "json", transaction)
+    }
+
+    pub(super) fn write_bytes(
+        bytes: &[u8],
+        extension: &str,
+        transaction: &Transaction,
+    ) -> Result<RowsFile> {
         Ok(RowsFile {
-            path: transaction.write_own("cursor", &bytes)?,
-            checksum: digest(&bytes),
+            path: transaction.write_own_as("cursor", extension, bytes)?,
+            checksum: digest(bytes),
         })
     }
 
     fn read<T: DeserializeOwned>(&self, table: &Table) -> Result<T> {
-        let path = table.folder.join(&self.path);
-        let damaged = |why: String| {
-            Error::failed(format!(
-                "{}, which tells the rows that `{}` has taken from a database, {why}; restore it, or use `run --rebuild --force`",
-                path.display(),
-                table.name
-            ))
-        };
+        serde_json::from_slice(&self.read_bytes(table)?)
+            .map_err(|cause| self.damage(table, &format!("is damaged: {cause}")))
+    }
+
+    pub(super) fn read_bytes(&self, table: &Table) -> Result<Vec<u8>> {
         let bytes = table
             .storage
-            .read(&path)
-            .map_err(|cause| damaged(format!("cannot be read: {cause}")))?;
+            .read(&table.folder.join(&self.path))
+            .map_err(|cause| self.damage(table, &format!("cannot be read: {cause}")))?;
         if digest(&bytes) != self.checksum {
-            return Err(damaged("is damaged".into()));
+            return Err(self.damage(table, "is damaged"));
         }
-        serde_json::from_slice(&bytes).map_err(|cause| damaged(format!("is damaged: {cause}")))
+        Ok(bytes)
+    }
+
+    fn damage(&self, table: &Table, why: &str) -> Error {
+        Error::failed(format!(
+            "{}, which tells the rows that `{}` has taken from a database, {why}; restore it, or use `run --rebuild --force`",
+            table.folder.join(&self.path).display(),
+            table.name
+        ))
     }
 }

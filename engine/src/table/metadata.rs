@@ -416,8 +416,7 @@ impl LoadState {
     /// Its error stack and the rows of its cursor, relative to the table's folder.
     fn own_files(&self) -> impl Iterator<Item = &String> {
         let stack = self.stack.iter().flat_map(StackFiles::paths);
-        let rows = self.cursor.iter().flat_map(|cursor| &cursor.rows);
-        stack.chain(rows.map(|file| &file.path))
+        stack.chain(self.cursor.iter().flat_map(Cursor::own_files))
     }
 
     /// The state of a load that has taken nothing.

@@ -26,6 +26,7 @@ mod data_files;
 mod deliveries;
 mod directory;
 mod format1;
+mod hash_block;
 mod hidden;
 mod last_read;
 mod line_set;
@@ -47,7 +48,7 @@ pub(crate) use bounds::Bound;
 pub(crate) use changes::{Change, bytes_for_changes, bytes_of_change, most_changes, net};
 pub(crate) use commit::{Commit, Operation};
 pub(crate) use cursor::{
-    Behind, Checksum, Cursor, Extent, Fingerprint, LateRows, ReadRange, Sample, TakenRows, Tally,
+    Behind, Cursor, Extent, Fingerprint, LateRows, ReadRange, Sample, TakenRows, Tally,
 };
 pub(crate) use data_files::OpenFile;
 pub(crate) use deliveries::{
@@ -55,6 +56,7 @@ pub(crate) use deliveries::{
     KeptState, Loss, Snapshot, StateFile, TakenFile, TakenWith,
 };
 pub(crate) use directory::TableDirectory;
+pub(crate) use hash_block::{Difference, HashBlock, RowHash, hashes_in};
 pub(crate) use hidden::{HiddenColumns, LayerFields, layer_state};
 pub(crate) use last_read::{Inputs, LayerRead, LoadRead, StoreVersion};
 pub(crate) use line_set::LineSet;

@@ -224,7 +224,12 @@ impl Transaction {
 
     /// Writes a JSON file that only rulefold reads, and gives its path within the table.
     pub fn write_own(&self, prefix: &str, bytes: &[u8]) -> Result<String> {
-        self.write(&format!("{OWN}/{prefix}"), "json", bytes)
+        self.write_own_as(prefix, "json", bytes)
+    }
+
+    /// As `write_own`, for a file of any kind.
+    pub fn write_own_as(&self, prefix: &str, extension: &str, bytes: &[u8]) -> Result<String> {
+        self.write(&format!("{OWN}/{prefix}"), extension, bytes)
     }
 
     fn encode(&self, content: &FileContent, original: Option<Original>) -> Result<Encoded> {

@@ -84,14 +84,6 @@ impl<'a> Planner<'a> {
                 cursor.column
             )));
         };
-        if let Some(column) = &delta.lost_column {
-            self.warnings.push(format!(
-                "{}: `{}` no longer has the column `{column}`, so this run cannot check whether the rows taken before have changed, \
-                 and later runs will not notice it either. `run --rebuild` loads them as they are now",
-                self.load(load).name,
-                self.definition.model.sources[source].name
-            ));
-        }
         match &delta.anomaly {
             Some(anomaly) if !self.options.choices.force => {
                 Err(self.refusal_of_anomaly(load, source, cursor, anomaly))
@@ -241,11 +233,18 @@ impl<'a> Planner<'a> {
                     ""
                 }
             ),
-            Anomaly::OlderChanged { value } => format!(
-                "rows of `{source}` whose `{column}` is {value} or less have changed without a new `{column}`, \
-                 which is further behind its cursor than `{load}` reads. `{rebuild}` loads them as they are now, \
+            Anomaly::OlderChanged(unknown) => format!(
+                "rows of `{source}` have changed without a new `{column}`, further behind its cursor than `{load}` reads: \
+                 {} in all, such as one whose `{column}` is {}. `{rebuild}` loads them as they are now, \
                  and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
-                 or `ignore_older_changes = true` on `{source}` to keep them as they were taken"
+                 or `ignore_older_changes = true` on `{source}` to keep them as they were taken",
+                counted(unknown.count, "row"),
+                unknown.example
+            ),
+            Anomaly::LostColumn(lost) => format!(
+                "`{source}` no longer has the column `{lost}`, so `{load}` cannot tell whether the rows up to the `{column}` {} \
+                 are those that it has taken. `{rebuild}` loads them as they are now, and `run --force` takes them to be the same",
+                cursor.value
             ),
             Anomaly::Changed { value } => format!(
                 "a row of `{source}` with the `{column}` {value} has changed although the source is `append_only`, \

@@ -9,13 +9,14 @@ use crate::table::{Content, Cursor, LoadMode, Table};
 use crate::text::counted;
 
 /// How far the load of this name has come, in a version of its target.
-pub(super) fn since(table: &Table, load: &str, cursor: &Cursor) -> Result<Since> {
+pub(super) fn since<'t>(table: &'t Table, load: &str, cursor: &Cursor) -> Result<Since<'t>> {
     let rows = cursor.read_rows(table)?;
     let counts = match &rows {
         Some(rows) => vec![rows.count],
         None => table.rows_taken_in_format_1(load)?,
     };
     Ok(Since {
+        table,
         value: cursor.value.clone(),
         rows,
         counts,

@@ -4,19 +4,22 @@
 //! in the columns of `layout`. `sieve` decides which of them are new, and `taken` gathers those. A
 //! rebuild asks for all rows, and `ranges` gives each of the others back to the read that took it.
 
+use std::collections::BTreeSet;
+
 use postgres::types::Type;
 use postgres::{Column, Statement};
 use rulefold_rules::model::{Database, Source};
 
+use super::connect;
 use super::layout::{Layout, cast, ends_below, unfit_cursor};
-use super::ranges::{EarlierRead, Ranges, Reread};
+use super::older::{OlderRows, Packer, Survey, ends_of};
+use super::ranges::{Dealer, EarlierRead, Ranges, Reread};
 use super::reader::{Reader, RowSpeller, in_source};
-use super::sieve::{Anomaly, Known, Place, Repeats, Sieve};
+use super::sieve::{Anomaly, Known, Place, Repeats, Sieve, Sifted};
 use super::taken::{Gatherer, NewRows, Successors};
-use super::{checksums, connect};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
-use crate::table::{Cursor, TakenRows};
+use crate::table::{Cursor, Table, TakenRows};
 
 /// The types whose values can rise for good.
 const RISING_TYPES: &[Type] = &[
@@ -41,7 +44,7 @@ const RISING_TYPES: &[Type] = &[
 pub(crate) struct DeltaRequest<'a> {
     pub database: &'a Database,
     /// `None` reads all rows.
-    pub since: Option<&'a Since>,
+    pub since: Option<&'a Since<'a>>,
     pub repeats: Repeats,
     /// Where the load's reads have ended, in rising order.
     pub ends: &'a [&'a str],
@@ -58,7 +61,9 @@ pub(crate) struct Rebuild<'a> {
 }
 
 /// How far a load has come.
-pub(crate) struct Since {
+pub(crate) struct Since<'a> {
+    /// The version of the load's target that tells this.
+    pub table: &'a Table,
     /// The highest value that it has taken.
     pub value: String,
     /// Format 1 did not keep them.
@@ -67,7 +72,7 @@ pub(crate) struct Since {
     pub counts: Vec<u64>,
 }
 
-impl Since {
+impl Since<'_> {
     /// How many rows it has taken at most, if that is known.
     pub fn most_taken(&self) -> Option<u64> {
         self.counts.last().copied()
@@ -83,8 +88,8 @@ pub(crate) struct Delta {
     pub cursor: Option<Cursor>,
     /// Why these rows may not be just the ones that the load lacks.
     pub anomaly: Option<Anomaly>,
-    /// A column that has gone, so that the rows taken before could not be checked for changes.
-    pub lost_column: Option<String>,
+    /// Whether a remembered row has gone, and another has come with its value.
+    has_changed_rows: bool,
     /// How many of the rows that the load had taken before are still there.
     pub still_there: u64,
     /// Whether the next load needs this `cursor` even if no row is new.
@@ -111,116 +116,232 @@ pub(crate) fn read_delta(
         let why = format!("is of the type {}, whose values do not rise", ty.name());
         return Err(unfit_cursor(source, cursor, &why));
     }
-    let range_of =
-        |value: &str, ends: &[&str]| format!("SELECT {}", ends_below(&cast(value, ty), ends, ty));
-    if let Some(since) = request.since {
-        let reached = [since.value.as_str()];
-        let ends = if request.rebuild.is_some() {
-            request.ends
-        } else {
-            &reached
-        };
-        if reader.try_number(&range_of(&since.value, ends))?.is_none() {
-            return Ok(None);
-        }
-    }
-
-    // Fingerprints can be compared only while the columns that they were made of are there.
-    let remembered = request.since.and_then(|since| since.rows.as_ref());
-    let earlier_fields = remembered.and_then(|rows| columns_named(&statement, &rows.columns));
-    let is_lost = |name: &&String| statement.columns().iter().all(|it| it.name() != *name);
-    let lost_column = remembered.and_then(|rows| rows.columns.iter().find(is_lost));
-    let present: Vec<u64> = remembered.iter().map(|rows| rows.present()).collect();
-    let known = match (request.since, remembered) {
-        (None, _) => Known::Nothing,
-        (_, Some(rows)) if earlier_fields.is_some() => Known::Rows(rows),
-        (_, Some(_)) => Known::Count(&present),
-        (Some(since), None) => Known::Count(&since.counts),
-    };
-    let floor = known.behind().map(|behind| cast(&behind.value, ty));
-    // A rebuild reads the rows up to the floor, whereas a delta only has them counted.
-    let floor_of_counted = floor.as_deref().filter(|_| request.rebuild.is_none());
-    let mut layout = Layout::new(
+    let read = DeltaRead {
         source,
         request,
+        runtime,
+        statement: &statement,
         cursor,
         fields,
-        earlier_fields.as_deref(),
-        floor.as_deref(),
-    );
-    let name = in_source(cursor);
-    let ranges = request.rebuild.map(|rebuild| {
-        let range = layout.add(format!("({})::text", ends_below(&name, request.ends, ty)));
-        Ranges::new(rebuild.reads, range, &statement, &mut layout)
-    });
-
-    let mut select = format!(
-        "SELECT {} FROM {}",
-        layout.expressions.join(", "),
-        reader.from
-    );
-    if let Some(floor) = floor_of_counted {
-        select += &format!(" WHERE {name} > {floor} OR {name} IS NULL");
-        let samples = known.samples().iter();
-        let values: Vec<String> = samples.map(|sample| cast(&sample.value, ty)).collect();
-        if !values.is_empty() {
-            select += &format!(" OR {name} IN ({})", values.join(", "));
-        }
+    };
+    if !read.can_hold_earlier_values(&mut reader)? {
+        return Ok(None);
     }
-    select += &format!(" ORDER BY {name}");
+    let delta = match request.since {
+        None => read.rows_beyond(Known::Nothing, None, &mut reader),
+        Some(since) => match &since.rows {
+            Some(rows) => read.rows_beyond_remembered(rows, &mut reader),
+            None => read.rows_beyond(Known::Count(&since.counts), None, &mut reader),
+        },
+    };
+    delta.map(Some)
+}
 
-    reader.with_locks(&select, |reader| {
-        let mut sieve = Sieve::new(
-            known,
-            request.repeats,
-            reader.open_writers()?,
-            reader.file_nodes()?,
-            runtime.tuning.remembered_rows,
-        );
-        if let Some(floor) = floor_of_counted {
-            let older = format!("{name} <= {floor}");
-            match &layout.server_hash {
-                Some(hash) => {
-                    let now = checksums::read(reader, &hash.sql, &older)?;
-                    match &hash.earlier_sql {
-                        Some(earlier) => sieve.compare(&checksums::read(reader, earlier, &older)?),
-                        None => sieve.compare(&now),
-                    }
-                    sieve.pass_over(now.iter().map(|group| group.rows).sum(), now);
-                }
-                None => sieve.pass_over(reader.count(&older)?, Vec::new()),
+/// A request, and the columns that the table has for it.
+struct DeltaRead<'a> {
+    source: &'a Source,
+    request: &'a DeltaRequest<'a>,
+    runtime: &'a Runtime,
+    statement: &'a Statement,
+    cursor: &'a Column,
+    fields: &'a [&'a Column],
+}
+
+impl DeltaRead<'_> {
+    /// Whether the cursor's type can hold the stored values that the statements will name.
+    fn can_hold_earlier_values(&self, reader: &mut Reader) -> Result<bool> {
+        let Some(since) = self.request.since else {
+            return Ok(true);
+        };
+        let mut ends = vec![since.value.as_str()];
+        if self.request.rebuild.is_some() {
+            ends.extend(self.request.ends);
+        } else if let Some(rows) = &since.rows {
+            ends.extend(ends_of(&rows.blocks));
+        }
+        Ok(self.range_of(&since.value, &ends, reader)?.is_some())
+    }
+
+    /// How many of the `ends` are lower than a value. `None` if one of them does not fit the cursor's type.
+    fn range_of(&self, value: &str, ends: &[&str], reader: &mut Reader) -> Result<Option<i32>> {
+        let ty = self.cursor.type_();
+        reader.try_number(&format!(
+            "SELECT {}",
+            ends_below(&cast(value, ty), ends, ty)
+        ))
+    }
+
+    /// Rows can be compared only by the columns that their hashes were made of.
+    fn rows_beyond_remembered(&self, rows: &TakenRows, reader: &mut Reader) -> Result<Delta> {
+        let columns = self.statement.columns();
+        let is_lost = |name: &&String| columns.iter().all(|column| column.name() != *name);
+        let lost: Vec<&String> = rows.columns.iter().filter(is_lost).collect();
+        let Some(&first_lost) = lost.first() else {
+            let earlier_fields = columns_named(self.statement, &rows.columns);
+            return self.rows_beyond(Known::Rows(rows), earlier_fields.as_deref(), reader);
+        };
+        if let [lost] = lost[..]
+            && self.request.rebuild.is_none()
+            && let Some(renamed) = self.columns_if_renamed(&rows.columns, lost)
+        {
+            let mut delta = self.rows_beyond(Known::Rows(rows), Some(&renamed), reader)?;
+            if delta.anomaly.is_none() && !delta.has_changed_rows {
+                delta.has_learnt = true;
+                return Ok(delta);
             }
         }
-        let rows_name = reader.name.clone();
-        let mut speller = RowSpeller::new(fields, source);
-        let mut gatherer = Gatherer::new(&rows_name, &layout.columns, request.repeats)?;
-        let mut dealer = ranges.as_ref().map(|ranges| ranges.dealer(&rows_name));
-        let mut buffer = Vec::new();
-        reader.for_each_row(&select, layout.expressions.len(), |sent| {
-            let row = layout.read(sent, &mut buffer)?;
-            if row.place == Place::Counted && floor_of_counted.is_some() {
-                sieve.take_sample(&row);
-                return Ok(());
-            }
-            let is_new = sieve.is_new(&row);
-            let is_taken = is_new || (dealer.is_none() && sieve.may_be_new(&row));
-            if !is_taken && dealer.is_none() && !gatherer.needs_successors() {
-                return Ok(());
-            }
-            let line = speller.line_of(sent, &rows_name)?;
-            if let Some(dealer) = &mut dealer {
-                dealer.move_to(&layout, sent, &row)?;
-                if !is_taken {
-                    dealer.deal(&layout, sent, &row, &line)?;
-                }
-            }
-            gatherer.add(&row, &line, is_taken)
-        })?;
+        let mut delta = self.rows_beyond(Known::Count(&[rows.present()]), None, reader)?;
+        delta.anomaly = Some(Anomaly::LostColumn(first_lost.clone()));
+        Ok(delta)
+    }
 
-        let taken_before = request.since.and_then(Since::most_taken);
-        let mut sifted = sieve.finish(layout.columns.clone(), taken_before);
+    /// The columns of these names, if the source reads just one other now. That takes the place of `lost`.
+    fn columns_if_renamed(&self, names: &[String], lost: &String) -> Option<Vec<&Column>> {
+        let read = self.fields.iter().map(|column| column.name());
+        let others: BTreeSet<&str> = read
+            .filter(|read| names.iter().all(|name| name != read))
+            .collect();
+        let successor = others.first().filter(|_| others.len() == 1)?;
+        let mut names = names.to_vec();
+        let place = names.iter().position(|name| name == lost)?;
+        names[place] = successor.to_string();
+        columns_named(self.statement, &names)
+    }
+
+    /// `earlier_fields` are the columns by which the `known` rows are recognised.
+    fn rows_beyond(
+        &self,
+        known: Known,
+        earlier_fields: Option<&[&Column]>,
+        reader: &mut Reader,
+    ) -> Result<Delta> {
+        let DeltaRead {
+            source,
+            request,
+            cursor,
+            fields,
+            ..
+        } = *self;
+        let ty = cursor.type_();
+        let floor = known.behind().map(|behind| cast(&behind.value, ty));
+        // A rebuild reads the rows up to the floor, whereas a delta passes over them.
+        let passed_over = known.behind().filter(|_| request.rebuild.is_none());
+        let mut layout = Layout::new(
+            source,
+            request,
+            cursor,
+            fields,
+            earlier_fields,
+            floor.as_deref(),
+        );
+        let name = in_source(cursor);
+        let ranges = request.rebuild.map(|rebuild| {
+            let range = layout.add(format!("({})::text", ends_below(&name, request.ends, ty)));
+            Ranges::new(rebuild.reads, range, self.statement, &mut layout)
+        });
+
+        let mut select = format!(
+            "SELECT {} FROM {}",
+            layout.expressions.join(", "),
+            reader.from
+        );
+        if let Some(behind) = passed_over {
+            select += &format!(
+                " WHERE {name} > {} OR {name} IS NULL",
+                cast(&behind.value, ty)
+            );
+            let samples = known.samples().iter();
+            let values: Vec<String> = samples.map(|sample| cast(&sample.value, ty)).collect();
+            if !values.is_empty() {
+                select += &format!(" OR {name} IN ({})", values.join(", "));
+            }
+        }
+        select += &format!(" ORDER BY {name}");
+
+        reader.with_locks(&select, |reader| {
+            let mut sieve = Sieve::new(
+                known,
+                request.repeats,
+                reader.open_writers()?,
+                reader.file_nodes()?,
+                self.runtime.tuning.remembered_rows,
+            );
+            if let Some(behind) = passed_over {
+                let survey =
+                    self.survey(&behind.value, known, &layout, &mut sieve.packer, reader)?;
+                sieve.pass_over(survey);
+            }
+            let rows_name = reader.name.clone();
+            let mut speller = RowSpeller::new(fields, source);
+            let mut gatherer = Gatherer::new(&rows_name, &layout.columns, request.repeats)?;
+            let mut dealer = ranges.as_ref().map(|ranges| ranges.dealer(&rows_name));
+            let mut buffer = Vec::new();
+            reader.for_each_row(&select, layout.expressions.len(), |sent| {
+                let row = layout.read(sent, &mut buffer)?;
+                if row.place == Place::Counted && passed_over.is_some() {
+                    sieve.take_sample(&row);
+                    return Ok(());
+                }
+                let is_new = sieve.is_new(&row)?;
+                let is_taken = is_new || (dealer.is_none() && sieve.may_be_new(&row));
+                if !is_taken && dealer.is_none() && !gatherer.needs_successors() {
+                    return Ok(());
+                }
+                let line = speller.line_of(sent, &rows_name)?;
+                if let Some(dealer) = &mut dealer {
+                    dealer.move_to(&layout, sent, &row)?;
+                    if !is_taken {
+                        dealer.deal(&layout, sent, &row, &line)?;
+                    }
+                }
+                gatherer.add(&row, &line, is_taken)
+            })?;
+
+            let taken_before = request.since.and_then(Since::most_taken);
+            let sifted = sieve.finish(layout.columns.clone(), taken_before)?;
+            self.finish(sifted, gatherer, dealer, reader)
+        })
+    }
+
+    /// What the table has up to the `floor`. The hashes of those rows go to `packer`.
+    fn survey(
+        &self,
+        floor: &str,
+        known: Known,
+        layout: &Layout,
+        packer: &mut Packer,
+        reader: &mut Reader,
+    ) -> Result<Survey> {
+        let cursor = self.cursor;
+        if let Some(hash) = &layout.server_hash
+            && let Some(since) = self.request.since
+        {
+            let older = OlderRows {
+                cursor,
+                hash,
+                floor,
+                blocks: known.blocks(),
+                table: since.table,
+            };
+            return older.survey(reader, packer);
+        }
+        let condition = format!("{} <= {}", in_source(cursor), cast(floor, cursor.type_()));
+        Ok(Survey {
+            rows: reader.count(&condition)?,
+            unknown: None,
+        })
+    }
+
+    fn finish(
+        &self,
+        mut sifted: Sifted,
+        gatherer: Gatherer,
+        dealer: Option<Dealer>,
+        reader: &mut Reader,
+    ) -> Result<Delta> {
+        let request = self.request;
         let (new, successors) = gatherer.finish(|value| {
-            let range = reader.try_number(&range_of(value, request.ends))?;
+            let range = self.range_of(value, request.ends, reader)?;
             Ok(range.unwrap_or(0) as usize)
         })?;
         let mut reached = request.since.map(|since| since.value.clone());
@@ -233,22 +354,19 @@ pub(crate) fn read_delta(
             }
             rereads = dealer.finish()?;
         }
-        let column = cursor.name().to_lowercase();
-        Ok(Some(Delta {
-            cursor: new
-                .end
-                .clone()
-                .or(reached)
-                .map(|value| Cursor::new(column, value, sifted.rows)),
+        let column = self.cursor.name().to_lowercase();
+        let end = new.end.clone().or(reached);
+        Ok(Delta {
+            cursor: end.map(|value| Cursor::new(column, value, sifted.rows)),
             new,
             successors,
             anomaly: sifted.anomaly,
-            lost_column: lost_column.cloned(),
+            has_changed_rows: sifted.has_changed_rows,
             still_there: sifted.still_there,
             has_learnt: sifted.has_learnt,
             rereads,
-        }))
-    })
+        })
+    }
 }
 
 /// `None` if one of them is no longer there.

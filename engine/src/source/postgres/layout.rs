@@ -11,9 +11,9 @@ use uuid::Uuid;
 use super::delta::{DeltaRequest, Since};
 use super::reader::{as_text, in_source};
 use super::sieve::{Place, Row};
-use super::{checksums, failure, literal, qualified};
+use super::{failure, literal, older, qualified};
 use crate::error::{Error, Result};
-use crate::table::Fingerprint;
+use crate::table::{Fingerprint, RowHash};
 
 pub(super) fn unfit_cursor(source: &Source, cursor: &Column, why: &str) -> Error {
     Error::failed(format!(
@@ -42,14 +42,14 @@ pub(super) struct Layout<'a> {
     of_fields: Vec<Compared>,
     /// `None` if the earlier fingerprints were made of the same columns.
     of_earlier_fields: Option<Vec<Compared>>,
-    /// `None` if the source keeps no checksums.
+    /// `None` if the source keeps no hashes of its older rows.
     pub server_hash: Option<ServerHash>,
 }
 
-/// The hash of a row that checksums are made of.
+/// The hash by which an older row is known.
 pub(super) struct ServerHash {
     pub sql: String,
-    /// The SQL for the columns of the earlier checksums, if those were others.
+    /// The SQL for the columns of the earlier hashes, if those were others.
     pub earlier_sql: Option<String>,
     place: usize,
 }
@@ -94,8 +94,8 @@ impl<'a> Layout<'a> {
         let of_earlier_fields = earlier_fields.map(|columns| compared(&mut expressions, columns));
         let mut server_hash = None;
         if !request.database.ignores_older_changes {
-            let sql = checksums::hash_of(cursor, &sorted);
-            let earlier_sql = earlier_fields.map(|columns| checksums::hash_of(cursor, columns));
+            let sql = older::hash_of(cursor, &sorted);
+            let earlier_sql = earlier_fields.map(|columns| older::hash_of(cursor, columns));
             server_hash = Some(ServerHash {
                 place: place_of(&mut expressions, format!("{sql}::text")),
                 earlier_sql: earlier_sql.filter(|earlier| *earlier != sql),
@@ -163,7 +163,7 @@ impl<'a> Layout<'a> {
         })
     }
 
-    fn server_hash_of(&self, row: &BinaryCopyOutRow) -> Result<Option<i64>> {
+    fn server_hash_of(&self, row: &BinaryCopyOutRow) -> Result<Option<RowHash>> {
         let Some(hash) = &self.server_hash else {
             return Ok(None);
         };

@@ -4,15 +4,16 @@
 //! encryption of `tls` and `verifier`. `reader` copies a table or a query to a temporary file. For a
 //! source with a cursor, `delta` asks for the latest rows in the columns of `layout`, `sieve` finds the
 //! new ones among them, and `taken` gathers those. Some `samples` of the older rows show whether the
-//! cursor has started anew, and `checksums` whether any has changed. For a rebuild, `ranges` finds each earlier read's rows.
+//! cursor has started anew, and `older` finds those that have changed. For a rebuild, `ranges` finds each
+//! earlier read's rows.
 //!
 //! This file has what reading and publishing share: quoting for SQL, and the wording of failures. No
 //! message or file ever holds a connection's `url`, since that may hold a password.
 
-mod checksums;
 mod connection;
 mod delta;
 mod layout;
+mod older;
 mod password_file;
 mod ranges;
 mod reader;

@@ -213,12 +213,21 @@ impl<'a> Reader<'a> {
         &mut self,
         select: &str,
         width: usize,
+        each: impl FnMut(&BinaryCopyOutRow) -> Result<()>,
+    ) -> Result<()> {
+        self.for_each_typed_row(select, &vec![Type::TEXT; width], each)
+    }
+
+    pub fn for_each_typed_row(
+        &mut self,
+        select: &str,
+        types: &[Type],
         mut each: impl FnMut(&BinaryCopyOutRow) -> Result<()>,
     ) -> Result<()> {
         let failure = self.failure();
         let query = format!("COPY ({select}) TO STDOUT (FORMAT binary)");
         let stream = self.transaction.copy_out(&query).map_err(&failure)?;
-        let mut rows = BinaryCopyOutIter::new(stream, &vec![Type::TEXT; width]);
+        let mut rows = BinaryCopyOutIter::new(stream, types);
         while let Some(row) = rows.next().map_err(&failure)? {
             self.cancellation.check()?;
             each(&row)?;

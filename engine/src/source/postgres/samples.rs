@@ -93,10 +93,6 @@ impl<'a> Sampler<'a> {
         replaced >= FEWEST_REPLACED && replaced * one_in > self.met.len()
     }
 
-    pub fn shows_any_change(&self) -> bool {
-        !self.replaced.is_empty()
-    }
-
     pub fn into_samples(self) -> Vec<Sample> {
         let samples = self.kept.into_values();
         samples

@@ -4,17 +4,21 @@
 //! transaction that commits late brings lower ones. So a load remembers its latest rows one by one,
 //! reads them again, and takes those that it does not know. The rows behind these are only counted,
 //! and more of them than before are an [`Anomaly`]. So are other rows in the place of their samples,
-//! and checksums that differ.
+//! and rows whose hashes the load lacks.
 
 use std::collections::{HashMap, VecDeque};
 
-use super::checksums;
+use super::older::{Packer, Survey, UnknownRows};
 use super::samples::Sampler;
-use crate::table::{Behind, Checksum, Fingerprint, Sample, TakenRows};
+use crate::error::Result;
+use crate::table::{Behind, Fingerprint, HashBlock, RowHash, Sample, TakenRows};
 
 /// So many of the latest rows are remembered. Rows with one value stay together, and those in the
 /// `overlap` all stay, so there may be more.
 const REMEMBERED_ROWS: usize = 10_000;
+
+/// A block of hashes has so many times as many rows as are remembered. Its file then has half a megabyte.
+const BLOCK_FACTOR: usize = 6;
 
 /// Up to so many are remembered for the sake of a transaction that has yet to commit.
 const MOST_ROWS_FOR_WRITERS: usize = 1_000_000;
@@ -55,6 +59,13 @@ impl<'a> Known<'a> {
             _ => &[],
         }
     }
+
+    pub fn blocks(self) -> &'a [HashBlock] {
+        match self {
+            Known::Rows(rows) => &rows.blocks,
+            _ => &[],
+        }
+    }
 }
 
 /// Where a row's cursor stands, seen from the highest value taken.
@@ -76,8 +87,8 @@ pub(super) struct Row<'a> {
     pub fingerprint: Fingerprint,
     /// Its fingerprint from the columns that the source had at the last load.
     pub as_remembered: Fingerprint,
-    /// `None` if the source keeps no checksums.
-    pub server_hash: Option<i64>,
+    /// `None` if the source keeps no hashes of its older rows.
+    pub server_hash: Option<RowHash>,
 }
 
 /// Why a delta could lose rows, or count some twice.
@@ -93,8 +104,10 @@ pub(crate) enum Anomaly {
     /// The samples are replaced, but most remembered rows are as they were, and must not be taken again.
     /// `can_go_on` says that a delta would count none of the others twice.
     OlderReplaced { can_go_on: bool },
-    /// Some row at or behind this value, where none is read again, is not as it was taken.
-    OlderChanged { value: String },
+    /// Some rows that lie where none is read again are not as they were taken.
+    OlderChanged(UnknownRows),
+    /// This column has gone, without which no row can be compared with those taken.
+    LostColumn(String),
     /// The load knows only how many rows it has taken, and this is not how many there are now.
     OtherCount { now: u64 },
 }
@@ -138,12 +151,11 @@ pub(super) struct Sieve<'a> {
     latest: VecDeque<Fingerprint>,
     groups: VecDeque<Group>,
     /// The server's hashes of the rows to remember, if it has sent those.
-    server_hashes: VecDeque<i64>,
+    server_hashes: VecDeque<RowHash>,
     behind: Option<Behind>,
-    /// Of the rows up to `behind`.
-    checksums: Vec<Checksum>,
-    /// Whether the older rows had checksums that differ from the last load's. `None` if they were not compared.
-    has_other_checksums: Option<bool>,
+    /// Takes the hashes of the rows up to `behind`.
+    pub packer: Packer,
+    unknown_older_rows: Option<UnknownRows>,
     has_rows_beyond: bool,
     /// How many rows the table has among those that are known only by their number.
     counted_rows: u64,
@@ -157,6 +169,8 @@ pub(super) struct Sifted {
     /// Whether the next load needs these `rows` even if none is new.
     pub has_learnt: bool,
     pub anomaly: Option<Anomaly>,
+    /// Whether a remembered row has gone, and another has come with its value.
+    pub has_changed_rows: bool,
     pub still_there: u64,
 }
 
@@ -176,6 +190,7 @@ impl<'a> Sieve<'a> {
             }
             has_old_writer = writers.iter().any(|writer| rows.writers.contains(writer));
         }
+        let remembered_rows = remembered_rows.unwrap_or(REMEMBERED_ROWS);
         Sieve {
             known,
             repeats,
@@ -186,13 +201,13 @@ impl<'a> Sieve<'a> {
             unmet,
             late_values: HashMap::new(),
             met_rows: 0,
-            remembered_rows: remembered_rows.unwrap_or(REMEMBERED_ROWS),
+            remembered_rows,
             latest: VecDeque::new(),
             groups: VecDeque::new(),
             server_hashes: VecDeque::new(),
             behind: None,
-            checksums: Vec::new(),
-            has_other_checksums: None,
+            packer: Packer::new(remembered_rows * BLOCK_FACTOR),
+            unknown_older_rows: None,
             has_rows_beyond: false,
             counted_rows: 0,
             new_rows: 0,
@@ -201,17 +216,10 @@ impl<'a> Sieve<'a> {
         }
     }
 
-    /// Takes the checksums of the older rows, from the columns that the source had at the last load.
-    pub fn compare(&mut self, now: &[Checksum]) {
-        if let Known::Rows(rows) = self.known {
-            self.has_other_checksums = Some(checksums::show_other_rows(&rows.checksums, now));
-        }
-    }
-
-    /// Starts behind the rows that are known only by their number. The table has so many of them now,
-    /// with these checksums.
-    pub fn pass_over(&mut self, rows: u64, checksums: Vec<Checksum>) {
-        self.checksums = checksums;
+    /// Starts behind the rows that are not read again.
+    pub fn pass_over(&mut self, survey: Survey) {
+        let rows = survey.rows;
+        self.unknown_older_rows = survey.unknown;
         self.counted_rows = rows;
         self.old_rows = rows;
         self.behind = self.known.behind().map(|behind| Behind {
@@ -227,7 +235,7 @@ impl<'a> Sieve<'a> {
     }
 
     /// Takes the next row, and gives whether the load has yet to take it.
-    pub fn is_new(&mut self, row: &Row) -> bool {
+    pub fn is_new(&mut self, row: &Row) -> Result<bool> {
         let is_new = !self.knows(row);
         if is_new {
             self.new_rows += 1;
@@ -247,8 +255,8 @@ impl<'a> Sieve<'a> {
             }
             Place::InOverlap | Place::Behind => {}
         }
-        self.remember(row);
-        is_new
+        self.remember(row)?;
+        Ok(is_new)
     }
 
     fn knows(&mut self, row: &Row) -> bool {
@@ -273,7 +281,7 @@ impl<'a> Sieve<'a> {
             && row.place != Place::Behind
     }
 
-    fn remember(&mut self, row: &Row) {
+    fn remember(&mut self, row: &Row) -> Result<()> {
         self.latest.push_back(row.fingerprint);
         self.server_hashes.extend(row.server_hash);
         match self.groups.back_mut() {
@@ -291,12 +299,8 @@ impl<'a> Sieve<'a> {
             self.sampler
                 .offer(&group.value, group.hash, self.latest.drain(..group.rows));
             if row.server_hash.is_some() {
-                if self.checksums.is_empty() {
-                    self.checksums = checksums::empty();
-                }
-                for hash in self.server_hashes.drain(..group.rows) {
-                    checksums::add(&mut self.checksums, hash);
-                }
+                let hashes = self.server_hashes.drain(..group.rows);
+                self.packer.add(&group.value, hashes, None)?;
             }
             let before = self.behind.as_ref().map_or(0, |behind| behind.rows);
             self.behind = Some(Behind {
@@ -304,6 +308,7 @@ impl<'a> Sieve<'a> {
                 rows: before + group.rows as u64,
             });
         }
+        Ok(())
     }
 
     /// An open transaction may bring rows with any value that was given out since it began.
@@ -318,19 +323,22 @@ impl<'a> Sieve<'a> {
     }
 
     /// `columns` are those of the fingerprints, and `taken` is how many rows the load had taken.
-    pub fn finish(mut self, columns: Vec<String>, taken: Option<u64>) -> Sifted {
+    pub fn finish(mut self, columns: Vec<String>, taken: Option<u64>) -> Result<Sifted> {
         let mut gone = self.gone_rows();
         let changed = gone
             .iter()
             .find_map(|row| self.late_values.get(&row.cursor));
-        let anomaly = self.anomaly(changed).or_else(|| self.older_change());
+        let has_changed_rows = changed.is_some();
+        let older_change = self.unknown_older_rows.take().map(Anomaly::OlderChanged);
+        let anomaly = self.anomaly(changed).or(older_change);
         // The lower count must be kept, or it would hide as many rows that come far behind.
         let has_shrunk = self
             .known
             .behind()
             .is_some_and(|behind| self.counted_rows < behind.rows);
-        let has_first_checksums = !self.checksums.is_empty()
-            && matches!(self.known, Known::Rows(rows) if rows.checksums.is_empty());
+        let blocks = self.packer.finish()?;
+        let has_first_hashes =
+            !blocks.is_empty() && matches!(self.known, Known::Rows(rows) if rows.blocks.is_empty());
 
         if self.repeats != Repeats::CountTwice {
             gone.clear();
@@ -338,7 +346,7 @@ impl<'a> Sieve<'a> {
         // A table that is being filled again may bring these back, and they must not count twice.
         gone.retain(|row| !self.late_values.contains_key(&row.cursor));
         gone.drain(..gone.len().saturating_sub(REMEMBERED_ROWS));
-        Sifted {
+        Ok(Sifted {
             rows: TakenRows {
                 columns,
                 count: taken.unwrap_or(0).max(self.old_rows) + self.new_rows,
@@ -348,12 +356,13 @@ impl<'a> Sieve<'a> {
                 writers: self.writers,
                 samples: self.sampler.into_samples(),
                 file_nodes: self.file_nodes,
-                checksums: self.checksums,
+                blocks,
             },
-            has_learnt: has_shrunk || has_first_checksums || matches!(self.known, Known::Count(_)),
+            has_learnt: has_shrunk || has_first_hashes || matches!(self.known, Known::Count(_)),
             anomaly,
+            has_changed_rows,
             still_there: self.old_rows,
-        }
+        })
     }
 
     /// `changed` is a value at which a remembered row has gone and another has come.
@@ -392,13 +401,6 @@ impl<'a> Sieve<'a> {
         Some(Anomaly::Changed {
             value: value.clone(),
         })
-    }
-
-    /// Where so many rows have left that every checksum has lost some, a sample may still show it.
-    fn older_change(&self) -> Option<Anomaly> {
-        let has_changed = self.has_other_checksums? || self.sampler.shows_any_change();
-        let value = self.known.behind()?.value.clone();
-        has_changed.then_some(Anomaly::OlderChanged { value })
     }
 
     /// The remembered rows that have not been met, the latest last.
