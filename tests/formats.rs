@@ -173,6 +173,25 @@ fn fields_in_which_format_1_has_lost_nothing_are_summed() {
 }
 
 #[test]
+fn the_first_request_names_the_loads_whose_losses_have_left_no_trace() {
+    let advice = "`run --rebuild lines` checks their records";
+    for (formula, is_named) in [
+        ("IF(debit - credit > 0, debit - credit, 0)", true),
+        ("IF(id <> 'X', debit, 0)", true),
+        ("NVL(debit, 0) - NVL(credit, 0)", false),
+    ] {
+        let sandbox = with_new_sum("lines", "next");
+        edit(&sandbox, "debit + 1", formula);
+        sandbox.write("day_2.csv", "id,debit,credit,tax\nD,2,1,2\n");
+        let first = sandbox.call("run lines");
+        assert_eq!(first.code, Some(0), "{}", first.messages);
+        assert_eq!(first.messages.contains(advice), is_named, "{formula}");
+        sandbox.write("day_3.csv", "id,debit,credit,tax\nE,2,1,2\n");
+        sandbox.ok("run lines --strict");
+    }
+}
+
+#[test]
 fn a_warehouse_of_format_2_opens_whole_and_loads_on() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/2"));
     let assert_is_as_stored = || {

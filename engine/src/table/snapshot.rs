@@ -119,6 +119,11 @@ impl State {
         self.entries += 1;
     }
 
+    /// Whether it has entries, and all of them are of format 1.
+    pub fn is_all_of_format_1(&self) -> bool {
+        self.facts.is_some()
+    }
+
     /// The history must be upgraded already, since what format 1 remembered keeps the old names.
     pub(super) fn rename(&mut self, renaming: Renaming) {
         self.facts = None;

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use super::Definition;
 use super::sums::{Reach, SummedFields, fields_among, origins_of};
-use crate::model::{Dataset, LoadId, StoreId};
+use crate::model::{Aggregation, Dataset, LoadId, StoreId};
 use crate::program::flow::{self, Origin, Origins};
 use crate::view::{Loss, possible_loss, summed_fields};
 
@@ -71,6 +71,26 @@ impl Definition {
         of_loads
             .get_or_init(|| self.losses_in_loads())
             .contains(&(load, place))
+    }
+
+    /// Whether the load's own formulas, or its view's, could drop a record or an amount for a blank and
+    /// leave no NULL, if nothing guarded them.
+    pub fn could_lose_without_trace(&self, id: LoadId) -> bool {
+        let plan = &self.plans[id];
+        let marks = &plan.program.marks;
+        if marks.doubts_blanks || !marks.comparisons.is_empty() {
+            return true;
+        }
+        let groups = flow::nulls_in_outputs(&plan.program);
+        let target = &self.model.stores[self.model.transformations[id].target];
+        plan.summed_outputs.iter().any(|&place| {
+            let origins = origins_of(&groups, &[place]);
+            let is_own_loss = origins.contains(&Origin::Loss);
+            let in_view = self.loss_in_source(id, origins);
+            let is_summed_here = target.fields[place].aggregation == Some(Aggregation::Sum);
+            in_view == Some(Loss::ByComparison)
+                || (is_summed_here && (is_own_loss || in_view.is_some()))
+        })
     }
 
     fn losses_in_loads(&self) -> BTreeSet<(LoadId, usize)> {

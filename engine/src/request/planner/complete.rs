@@ -19,6 +19,7 @@ impl Planner<'_> {
     pub(super) fn complete(&mut self, reason: Reason) -> Result<RequestPlan> {
         if reason != Reason::Rebuild {
             self.table.check_files()?;
+            self.warn_of_unchecked_old_rows();
             // A store without rows may have any definition, and starts anew under the new one.
             self.draft.discards_stored = self
                 .table

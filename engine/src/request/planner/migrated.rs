@@ -43,6 +43,28 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// What format 1 has lost inside a sum, a comparison or a filter has left no trace in the rows, and
+    /// only their records tell. So the first request names the loads whose formulas could have lost some.
+    pub(super) fn warn_of_unchecked_old_rows(&mut self) {
+        if !self.table.state.is_all_of_format_1() {
+            return;
+        }
+        for (_, load) in loads_into(self.definition, self.target) {
+            // A load from stores checks its old records by itself.
+            if self.state_of(load).is_none() || self.is_from_stores(load) {
+                continue;
+            }
+            if self.definition.could_lose_without_trace(load) {
+                let name = &self.load(load).name;
+                self.warnings.push(format!(
+                    "{name}: an earlier release has loaded `{}` without rejecting the records in which a blank loses an amount \
+                     or decides a condition. Its rows stay as they were stored; `run --rebuild {name}` checks their records",
+                    self.table.name
+                ));
+            }
+        }
+    }
+
     /// Format 1 has not kept its repairs. Reading their files again would put the bad records back on
     /// the stack, and drop the repaired ones.
     pub(super) fn guard_old_repairs(&mut self) {
