@@ -582,6 +582,82 @@ fn a_purge_hides_no_row_that_comes_far_behind() {
     feed.gives("run --rebuild --keep-missing", "1,1 99999,5");
 }
 
+/// A sum of 10,500 rows of 1, of which 500 are older ones.
+fn long_journal(schema: &'static str) -> Feed {
+    let feed = Feed::new(schema, SUMS, "", "");
+    feed.sql("INSERT INTO x SELECT 1, 1, n FROM generate_series(1, 10500) AS n");
+    feed.gives("run", "1,10500");
+    feed
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn no_rebuild_hides_a_purge_behind_backdated_rows_or_those_behind_a_purge() {
+    for change in [
+        "DELETE FROM x WHERE c = 3; INSERT INTO x VALUES (1, 1000, 7), (1, 1000, 8)",
+        "DELETE FROM x WHERE c <= 5; INSERT INTO x VALUES (1, 1000, 7)",
+        "DELETE FROM x WHERE c <= 5; UPDATE x SET a = 1000 WHERE c = 7",
+    ] {
+        let feed = long_journal("purged_sum");
+        feed.sql(change);
+        feed.refuses("run", &["or were backdated"]);
+        for command in ["run --rebuild", "run --rebuild --keep-missing"] {
+            feed.refuses(
+                command,
+                &["gained or changed", "has lost rows", "`run --force`"],
+            );
+        }
+        feed.refuses("rollback 1", &["lose history"]);
+        feed.gives("run --force", "1,10500");
+        feed.refuses("run --rebuild", &["lose history"]);
+        feed.gives("run --rebuild --keep-missing", "1,10500");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_rebuild_takes_a_backdated_row_beside_the_purge_of_another_read() {
+    let feed = Feed::new("backdated_sum", SUMS, "", "");
+    feed.insert("(2, 7, 0)");
+    feed.gives("run", "2,7");
+    feed.sql("INSERT INTO x SELECT 1, 1, n FROM generate_series(1, 10500) AS n");
+    feed.gives("run", "1,10500 2,7");
+    feed.sql("DELETE FROM x WHERE id = 2; INSERT INTO x VALUES (1, 1000, 7)");
+    feed.refuses("run", &["or were backdated"]);
+    for command in ["run --rebuild --keep-missing", "run"] {
+        feed.gives(command, "1,11500 2,7");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_backdated_row_hides_no_other_change() {
+    let feed = long_journal("two_findings");
+    feed.sql("INSERT INTO x VALUES (1, 1000, 7); UPDATE x SET a = 2 WHERE c = 9");
+    feed.refuses("run", &["2 rows in all"]);
+    // Going on by force would count this one twice.
+    feed.sql("UPDATE x SET a = 2 WHERE c = 9000");
+    feed.refuses("run", &["`c` 9000 has changed"]);
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_column_may_be_dropped_once_a_run_has_not_read_it() {
+    let feed = Feed::new("unread_column", SUMS, "", "");
+    feed.sql("ALTER TABLE x ADD note text");
+    edit(
+        &feed.sandbox,
+        "true, fields = {",
+        "true, fields = { note = 'text',",
+    );
+    feed.insert("(1, 1, 1)");
+    feed.gives("run", "1,1");
+    edit(&feed.sandbox, "note = 'text',", "");
+    feed.gives("run", "1,1");
+    feed.sql("ALTER TABLE x DROP note; INSERT INTO x VALUES (1, 2, 2)");
+    feed.gives("run", "1,3");
+}
+
 #[test]
 #[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
 fn a_rollback_asks_before_it_loses_purged_rows() {

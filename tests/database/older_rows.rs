@@ -61,8 +61,11 @@ fn one_change_is_found_beside_a_purge_of_most_rows() {
 
     std::fs::write(&hash_files(&sandbox)[0], "").unwrap();
     sql("DELETE FROM large_purge.t WHERE id = 13");
-    sandbox.fails("run", 1, &["cursor-", "is damaged", "--rebuild"]);
-    sandbox.ok("run --rebuild --force");
+    let remedy = "run --rebuild --keep-missing";
+    for command in ["run", "run --rebuild"] {
+        sandbox.fails(command, 1, &["cursor-", "is damaged", remedy]);
+    }
+    sandbox.ok(remedy);
     sandbox.ok("run");
     assert_eq!(shown(&sandbox, "copy"), "70003,2");
 }

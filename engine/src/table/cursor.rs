@@ -41,7 +41,7 @@ pub(crate) struct RowsFile {
 pub(crate) struct TakenRows {
     /// The columns that the fingerprints are made of, in the order of their names.
     pub columns: Vec<String>,
-    /// How many it has taken since it started, or was last rebuilt.
+    /// How many it has taken, or was told to go on without, since it started or was rebuilt by force.
     pub count: u64,
     pub behind: Option<Behind>,
     /// All that the table had above `behind`, in the order of their cursor.
@@ -243,24 +243,26 @@ impl RowsFile {
     }
 
     fn read<T: DeserializeOwned>(&self, table: &Table) -> Result<T> {
-        serde_json::from_slice(&self.read_bytes(table)?)
-            .map_err(|cause| self.damage(table, &format!("is damaged: {cause}")))
+        let remedy = "run --rebuild --force";
+        serde_json::from_slice(&self.read_bytes(table, remedy)?)
+            .map_err(|cause| self.damage(table, &format!("is damaged: {cause}"), remedy))
     }
 
-    pub(super) fn read_bytes(&self, table: &Table) -> Result<Vec<u8>> {
+    /// `remedy` is the command that does without the file.
+    pub(super) fn read_bytes(&self, table: &Table, remedy: &str) -> Result<Vec<u8>> {
         let bytes = table
             .storage
             .read(&table.folder.join(&self.path))
-            .map_err(|cause| self.damage(table, &format!("cannot be read: {cause}")))?;
+            .map_err(|cause| self.damage(table, &format!("cannot be read: {cause}"), remedy))?;
         if digest(&bytes) != self.checksum {
-            return Err(self.damage(table, "is damaged"));
+            return Err(self.damage(table, "is damaged", remedy));
         }
         Ok(bytes)
     }
 
-    fn damage(&self, table: &Table, why: &str) -> Error {
+    fn damage(&self, table: &Table, why: &str, remedy: &str) -> Error {
         Error::failed(format!(
-            "{}, which tells the rows that `{}` has taken from a database, {why}; restore it, or use `run --rebuild --force`",
+            "{}, which tells the rows that `{}` has taken from a database, {why}; restore it, or use `{remedy}`",
             table.folder.join(&self.path).display(),
             table.name
         ))

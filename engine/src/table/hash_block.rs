@@ -83,25 +83,19 @@ impl HashBlock {
         if checksum == self.checksum {
             return Ok(Difference::NoneOrFewLeft(self.clone()));
         }
-        let Some(file) = &self.file else {
-            return Err(Error::internal("a stored block of hashes has no file"));
-        };
-        let stored = hashes_in(&file.read_bytes(table)?);
         now.sort_unstable();
-
         let mut unmatched = now.iter().copied().peekable();
-        let mut left_before = self.left.iter().peekable();
-        let mut left = Vec::new();
+        let mut left = self.left.clone();
         let mut unknown = Vec::new();
-        for (place, hash) in stored.into_iter().enumerate() {
+        for (place, hash) in self.present_rows(table)? {
             while let Some(lower) = unmatched.next_if(|&other| other < hash) {
                 unknown.push(lower);
             }
-            let has_left_before = left_before.next_if_eq(&&place).is_some();
-            if has_left_before || unmatched.next_if_eq(&hash).is_none() {
+            if unmatched.next_if_eq(&hash).is_none() {
                 left.push(place);
             }
         }
+        left.sort_unstable();
         unknown.extend(unmatched);
 
         if !unknown.is_empty() {
@@ -115,6 +109,17 @@ impl HashBlock {
             left,
             ..self.clone()
         }))
+    }
+
+    /// The rows that have not left, each as its place in the file and its hash, in the order of both.
+    pub fn present_rows(&self, table: &Table) -> Result<Vec<(usize, RowHash)>> {
+        let Some(file) = &self.file else {
+            return Err(Error::internal("a stored block of hashes has no file"));
+        };
+        let bytes = file.read_bytes(table, "run --rebuild --keep-missing")?;
+        let rows = hashes_in(&bytes).into_iter().enumerate();
+        let is_present = |(place, _): &(usize, RowHash)| self.left.binary_search(place).is_err();
+        Ok(rows.filter(is_present).collect())
     }
 
     /// Writes the file of a new block.

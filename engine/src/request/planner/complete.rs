@@ -19,7 +19,6 @@ impl Planner<'_> {
     pub(super) fn complete(&mut self, reason: Reason) -> Result<RequestPlan> {
         if reason != Reason::Rebuild {
             self.table.check_files()?;
-            self.warn_of_unchecked_old_rows();
             // A store without rows may have any definition, and starts anew under the new one.
             self.draft.discards_stored = self
                 .table
@@ -28,6 +27,7 @@ impl Planner<'_> {
                 .is_some_and(|stored| self.schema.conflict_with(stored).is_some());
         }
         self.check_sums_lose_nothing()?;
+        self.warn_of_unchecked_old_rows(&reason);
         self.note_overwritten_losses(&reason);
         self.note_unchecked_fields(&reason)?;
         self.doubt_changes();

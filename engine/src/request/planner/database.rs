@@ -234,7 +234,7 @@ impl<'a> Planner<'a> {
                 }
             ),
             Anomaly::OlderChanged(unknown) => format!(
-                "rows of `{source}` have changed without a new `{column}`, further behind its cursor than `{load}` reads: \
+                "rows of `{source}` have changed without a new `{column}` or were backdated, further behind its cursor than `{load}` reads: \
                  {} in all, such as one whose `{column}` is {}. `{rebuild}` loads them as they are now, \
                  and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
                  or `ignore_older_changes = true` on `{source}` to keep them as they were taken",
@@ -243,7 +243,7 @@ impl<'a> Planner<'a> {
             ),
             Anomaly::LostColumn(lost) => format!(
                 "`{source}` no longer has the column `{lost}`, so `{load}` cannot tell whether the rows up to the `{column}` {} \
-                 are those that it has taken. `{rebuild}` loads them as they are now, and `run --force` takes them to be the same",
+                 are those that it has taken. `{rebuild}` loads them as they are now, in the place of those, and `run --force` takes them to be the same",
                 cursor.value
             ),
             Anomaly::Changed { value } => format!(

@@ -45,7 +45,7 @@ impl Origin<'_> {
         let as_it_was = Database {
             cursor: Some(cursor.column.clone()),
             overlap: None,
-            ignores_older_changes: true,
+
             ..self.database.clone()
         };
         let request = DeltaRequest {
@@ -61,6 +61,9 @@ impl Origin<'_> {
         ) else {
             return Ok(None);
         };
+        if matches!(delta.anomaly, Some(Anomaly::LostColumn(_))) {
+            return Ok(None);
+        }
         let has_restarted = delta
             .anomaly
             .as_ref()

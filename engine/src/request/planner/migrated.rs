@@ -14,7 +14,7 @@ use super::Planner;
 use super::jobs::{enrichments_of, loads_into};
 use crate::error::{Error, Result};
 use crate::post::Region;
-use crate::request::plan::{Guard, GuardCondition, RecomputeCause};
+use crate::request::plan::{Guard, GuardCondition, Reason, RecomputeCause};
 use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenWith};
 
 impl Planner<'_> {
@@ -45,7 +45,7 @@ impl Planner<'_> {
 
     /// What format 1 has lost inside a sum, a comparison or a filter has left no trace in the rows, and
     /// only their records tell. So the first request names the loads whose formulas could have lost some.
-    pub(super) fn warn_of_unchecked_old_rows(&mut self) {
+    pub(super) fn warn_of_unchecked_old_rows(&mut self, reason: &Reason) {
         if !self.table.state.is_all_of_format_1() {
             return;
         }
@@ -54,7 +54,9 @@ impl Planner<'_> {
             if self.state_of(load).is_none() || self.is_from_stores(load) {
                 continue;
             }
-            if self.definition.could_lose_without_trace(load) {
+            let mut parts = self.draft.parts.iter();
+            let is_rebuilt = *reason == Reason::Rebuild && parts.any(|part| part.load == load);
+            if !is_rebuilt && self.definition.could_lose_without_trace(load) {
                 let name = &self.load(load).name;
                 self.warnings.push(format!(
                     "{name}: an earlier release has loaded `{}` without rejecting the records in which a blank loses an amount \

@@ -17,7 +17,7 @@ use super::replayed_reads::Rereads;
 use crate::error::{Error, Result};
 use crate::request::plan::OwnTarget;
 use crate::source::postgres::{Anomaly, Delta, EarlierRead, Rebuild};
-use crate::table::{Cursor, Delivery};
+use crate::table::{Cursor, Delivery, DeliveryId};
 use crate::text::counted;
 
 /// The load that is rebuilt.
@@ -136,6 +136,7 @@ impl Planner<'_> {
         let rebuild = Rebuild {
             reads: &earlier,
             forgets_lost: force,
+            passes_damage: force || self.options.choices.keeps_missing,
         };
         let delta = self.read_delta(
             query.load,
@@ -183,28 +184,47 @@ impl Planner<'_> {
                 }
             }
         }
+        let unknown_rows: Vec<(DeliveryId, u64)> = rereads
+            .iter()
+            .map(|(&id, reread)| (id, reread.unknown_rows))
+            .collect();
         let loaded = self.replay(load, rereads, missing)?;
+        let left_out = unknown_rows.iter().filter(|(id, _)| !loaded.contains(id));
+        let keeps_a_read = left_out.clone().any(|(id, _)| missing.contains_key(id));
+        let mut untaken: u64 = left_out.map(|(_, rows)| rows).sum();
         let gained: u64 = loaded.iter().filter_map(|id| gains.get(id)).sum();
         // A remake takes whatever its read has now. Any other read may have lost as many rows as it has gained.
         let are_all_remade =
             self.can_lay_remakes(load) && gains.keys().all(|id| loaded.contains(id));
+        if let Some(Anomaly::RowsBehind { count, .. }) = &delta.anomaly
+            && !are_all_remade
+        {
+            untaken = untaken.max(count.saturating_sub(gained));
+        }
+        let source = &self.definition.model.sources[query.source].name;
         match &delta.anomaly {
             _ if choices.force => {}
-            Some(Anomaly::RowsBehind { count, .. }) if gained < *count && !are_all_remade => {
-                return Err(Error::failed(format!(
-                    "`{}` has gained {} far behind its cursor, among those of a read that is withdrawn, has been repaired \
-                     or has lost rows. `run --force` goes on without them, and `run --rebuild --force` loads each read \
-                     that is not withdrawn as it is now",
-                    self.definition.model.sources[query.source].name,
-                    counted(count - gained, "row")
-                )));
-            }
             // Beside a read that is kept, a changed row would count twice.
             Some(anomaly @ Anomaly::Changed { .. }) if choices.keeps_missing => {
                 return Err(self.refusal_of_anomaly(load, query.source, cursor, anomaly));
             }
             Some(anomaly) if anomaly.doubts_older_rows() => {
                 return Err(self.refusal_of_anomaly(load, query.source, cursor, anomaly));
+            }
+            Some(Anomaly::LostColumn(lost)) if keeps_a_read => {
+                return Err(Error::failed(format!(
+                    "`{source}` no longer has the column `{lost}`, so it cannot be told whether rows have changed among those of a read \
+                     that has been repaired or has lost rows. `run --force` takes them to be the same, and `run --rebuild --force` loads \
+                     each read as it is now, and drops the rows that have left the table"
+                )));
+            }
+            _ if untaken > 0 => {
+                return Err(Error::failed(format!(
+                    "`{source}` has gained or changed {} far behind its cursor, among those of a read that is withdrawn, has been repaired \
+                     or has lost rows. `run --force` goes on without them. `run --rebuild --force` loads each read \
+                     that is not withdrawn as it is now, and drops the rows that have left the table",
+                    counted(untaken, "row")
+                )));
             }
             _ => {}
         }

@@ -110,7 +110,7 @@ impl Planner<'_> {
         };
         let is_same = reread.tally == range.tally;
         // Rows that came far behind the cursor are taken now.
-        let has_grown = reread.tally.rows > range.tally.rows && !self.can_lay_remakes(load);
+        let has_grown = reread.has_only_gained(range.tally) && !self.can_lay_remakes(load);
         if !is_same && !has_grown {
             let lost = range.tally.rows.saturating_sub(reread.tally.rows);
             return Ok(Some(match lost {

@@ -15,6 +15,7 @@ use super::layout::{Layout, cast, ends_below, unfit_cursor};
 use super::older::{OlderRows, Packer, Survey, ends_of};
 use super::ranges::{Dealer, EarlierRead, Ranges, Reread};
 use super::reader::{Reader, RowSpeller, in_source};
+use super::recognizer::{HashPlaces, Recognizer};
 use super::sieve::{Anomaly, Known, Place, Repeats, Sieve, Sifted};
 use super::taken::{Gatherer, NewRows, Successors};
 use crate::error::{Error, Result};
@@ -41,6 +42,11 @@ const RISING_TYPES: &[Type] = &[
     Type::BYTEA,
 ];
 
+/// Compiling the search among thousands of ends takes the server longer than it saves. An old server
+/// lacks the setting.
+const WITHOUT_JIT: &str =
+    "SELECT set_config(name, 'off', true) FROM pg_catalog.pg_settings WHERE name = 'jit'";
+
 pub(crate) struct DeltaRequest<'a> {
     pub database: &'a Database,
     /// `None` reads all rows.
@@ -58,6 +64,8 @@ pub(crate) struct Rebuild<'a> {
     pub reads: &'a [EarlierRead],
     /// Whether the load forgets the rows that have left the table, because their results go.
     pub forgets_lost: bool,
+    /// Whether it goes on without the hashes of a damaged file.
+    pub passes_damage: bool,
 }
 
 /// How far a load has come.
@@ -106,6 +114,7 @@ pub(crate) fn read_delta(
 ) -> Result<Option<Delta>> {
     let mut client = connect(&request.database.url, &source.name.text)?;
     let mut reader = Reader::begin(&mut client, source, request.database, &runtime.cancellation)?;
+    reader.query(WITHOUT_JIT)?;
     let statement = reader.describe()?;
     let columns = reader.wanted_columns(&statement)?;
     let (fields, &[cursor]) = columns.split_at(source.fields.len()) else {
@@ -181,12 +190,10 @@ impl DeltaRead<'_> {
             return self.rows_beyond(Known::Rows(rows), earlier_fields.as_deref(), reader);
         };
         if let [lost] = lost[..]
-            && self.request.rebuild.is_none()
             && let Some(renamed) = self.columns_if_renamed(&rows.columns, lost)
         {
-            let mut delta = self.rows_beyond(Known::Rows(rows), Some(&renamed), reader)?;
+            let delta = self.rows_beyond(Known::Rows(rows), Some(&renamed), reader)?;
             if delta.anomaly.is_none() && !delta.has_changed_rows {
-                delta.has_learnt = true;
                 return Ok(delta);
             }
         }
@@ -240,6 +247,11 @@ impl DeltaRead<'_> {
             Ranges::new(rebuild.reads, range, self.statement, &mut layout)
         });
 
+        let mut hash_places = None;
+        if request.rebuild.is_some() {
+            hash_places = HashPlaces::add_to(&mut layout, cursor, known.blocks());
+        }
+
         let mut select = format!(
             "SELECT {} FROM {}",
             layout.expressions.join(", "),
@@ -275,12 +287,18 @@ impl DeltaRead<'_> {
             let mut speller = RowSpeller::new(fields, source);
             let mut gatherer = Gatherer::new(&rows_name, &layout.columns, request.repeats)?;
             let mut dealer = ranges.as_ref().map(|ranges| ranges.dealer(&rows_name));
+            let mut recognizer = hash_places.and_then(|places| self.recognizer(places, known));
             let mut buffer = Vec::new();
             reader.for_each_row(&select, layout.expressions.len(), |sent| {
-                let row = layout.read(sent, &mut buffer)?;
+                let mut row = layout.read(sent, &mut buffer)?;
                 if row.place == Place::Counted && passed_over.is_some() {
                     sieve.take_sample(&row);
                     return Ok(());
+                }
+                if row.place == Place::Counted
+                    && let Some(recognizer) = &mut recognizer
+                {
+                    row.is_unknown = !recognizer.knows(&layout, sent)?;
                 }
                 let is_new = sieve.is_new(&row)?;
                 let is_taken = is_new || (dealer.is_none() && sieve.may_be_new(&row));
@@ -301,6 +319,17 @@ impl DeltaRead<'_> {
             let sifted = sieve.finish(layout.columns.clone(), taken_before)?;
             self.finish(sifted, gatherer, dealer, reader)
         })
+    }
+
+    fn recognizer<'k>(&'k self, places: HashPlaces, known: Known<'k>) -> Option<Recognizer<'k>> {
+        let table = self.request.since?.table;
+        let passes_damage = self.request.rebuild?.passes_damage;
+        Some(Recognizer::new(
+            places,
+            known.blocks(),
+            table,
+            passes_damage,
+        ))
     }
 
     /// What the table has up to the `floor`. The hashes of those rows go to `packer`.
@@ -352,7 +381,8 @@ impl DeltaRead<'_> {
                 sifted.rows.gone.clear();
                 reached = dealer.end_at_last_row();
             }
-            rereads = dealer.finish()?;
+            let taken = request.since.and_then(Since::most_taken);
+            rereads = dealer.finish(taken.is_some_and(|taken| taken <= sifted.still_there))?;
         }
         let column = self.cursor.name().to_lowercase();
         let end = new.end.clone().or(reached);

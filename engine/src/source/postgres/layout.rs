@@ -1,6 +1,8 @@
 //! The columns that a delta asks the server for, and how a row's place and its fingerprint are read
 //! from them. Only the server knows the order of a cursor's values, so each comparison is in SQL.
 
+use std::str::FromStr;
+
 use postgres::Column;
 use postgres::binary_copy::BinaryCopyOutRow;
 use postgres::types::Type;
@@ -52,6 +54,13 @@ pub(super) struct ServerHash {
     /// The SQL for the columns of the earlier hashes, if those were others.
     pub earlier_sql: Option<String>,
     place: usize,
+}
+
+impl ServerHash {
+    /// The SQL of the hash that can be compared with the stored ones.
+    pub fn compared_sql(&self) -> &str {
+        self.earlier_sql.as_ref().unwrap_or(&self.sql)
+    }
 }
 
 /// A column of the statement that is a part of a fingerprint.
@@ -160,16 +169,22 @@ impl<'a> Layout<'a> {
             fingerprint,
             as_remembered,
             server_hash: self.server_hash_of(row)?,
+            is_unknown: false,
         })
     }
 
     fn server_hash_of(&self, row: &BinaryCopyOutRow) -> Result<Option<RowHash>> {
-        let Some(hash) = &self.server_hash else {
-            return Ok(None);
-        };
-        match self.text(row, hash.place)?.map(str::parse) {
-            Some(Ok(hash)) => Ok(Some(hash)),
-            _ => Err(Error::internal("a row has no hash")),
+        let hash = self.server_hash.as_ref();
+        hash.map(|hash| self.number(row, hash.place)).transpose()
+    }
+
+    /// A column that the statement calculates, and that is never NULL.
+    pub fn number<T: FromStr>(&self, row: &BinaryCopyOutRow, place: usize) -> Result<T> {
+        match self.text(row, place)?.map(str::parse) {
+            Some(Ok(number)) => Ok(number),
+            _ => Err(Error::internal(
+                "the server has not sent a number for a row",
+            )),
         }
     }
 
@@ -255,19 +270,24 @@ fn sign_of_place(
     format!("CASE {cases} END")
 }
 
-/// The SQL that tells how many of these `ends`, which rise, are lower than a value.
+/// The SQL that tells how many of these `ends`, which rise, are lower than a value. It is a binary
+/// search, since `width_bucket` walks through an array of texts or numerics for each row.
 pub(super) fn ends_below(value: &str, ends: &[&str], ty: &Type) -> String {
+    search(value, ends, 0, ty)
+}
+
+/// `passed` is the number of the ends before these.
+fn search(value: &str, ends: &[&str], passed: usize, ty: &Type) -> String {
     if ends.is_empty() {
-        return "0".into();
+        return passed.to_string();
     }
-    let ends: Vec<String> = ends.iter().map(|end| cast(end, ty)).collect();
-    let ends = format!("ARRAY[{}]", ends.join(", "));
-    let value = format!(
-        "CAST({value} AS {})",
-        qualified(Some(ty.schema()), ty.name())
-    );
-    let not_higher = format!("width_bucket({value}, {ends})");
-    format!("{not_higher} - (({ends})[{not_higher}] IS NOT DISTINCT FROM {value})::int")
+    let middle = ends.len() / 2;
+    format!(
+        "CASE WHEN {value} <= {} THEN {} ELSE {} END",
+        cast(ends[middle], ty),
+        search(value, &ends[..middle], passed, ty),
+        search(value, &ends[middle + 1..], passed + middle + 1, ty)
+    )
 }
 
 pub(super) fn cast(text: &str, ty: &Type) -> String {

@@ -5,7 +5,7 @@
 //! source with a cursor, `delta` asks for the latest rows in the columns of `layout`, `sieve` finds the
 //! new ones among them, and `taken` gathers those. Some `samples` of the older rows show whether the
 //! cursor has started anew, and `older` finds those that have changed. For a rebuild, `ranges` finds each
-//! earlier read's rows.
+//! earlier read's rows, and `recognizer` those among them that the read has not taken.
 //!
 //! This file has what reading and publishing share: quoting for SQL, and the wording of failures. No
 //! message or file ever holds a connection's `url`, since that may hold a password.
@@ -17,6 +17,7 @@ mod older;
 mod password_file;
 mod ranges;
 mod reader;
+mod recognizer;
 mod samples;
 mod settings;
 mod sieve;

@@ -149,7 +149,7 @@ impl OlderRows<'_> {
     /// The cursor of the row with this hash. If that has just left, the `end` of its block stands in.
     fn value_of(&self, hash: RowHash, end: &str, reader: &mut Reader) -> Result<String> {
         let name = in_source(self.cursor);
-        let compared = self.hash.earlier_sql.as_ref().unwrap_or(&self.hash.sql);
+        let compared = self.hash.compared_sql();
         let found = reader.query(&format!(
             "SELECT {name}::text FROM {} WHERE {name} <= {} AND {compared} = {hash} LIMIT 1",
             reader.from,
@@ -166,7 +166,7 @@ pub(super) fn ends_of(blocks: &[HashBlock]) -> Vec<&str> {
 /// Packs hashes into blocks, in the order of their rows' cursor. Neighbours that fit into one block are
 /// joined, so a table whose rows keep leaving does not gather ever more of them.
 pub(super) struct Packer {
-    /// A block has more rows only if they have one value.
+    /// A block has more rows only if they have one value, or were backdated into its range.
     rows_in_block: usize,
     blocks: Vec<HashBlock>,
     /// The hashes of the block that is being filled, and its end.

@@ -33,6 +33,19 @@ pub(crate) struct Reread {
     pub tally: Tally,
     /// Whether some of its rows have one value, and so may have come in another order before.
     pub has_ties: bool,
+    /// How many of its rows have changed or were backdated, as far as the load's hashes show.
+    pub unknown_rows: u64,
+    /// Of its other rows.
+    known: Tally,
+    /// Whether the table still has every row that the load has ever taken, in whichever read.
+    is_table_whole: bool,
+}
+
+impl Reread {
+    /// Whether it has all the rows that the read has taken, and further ones.
+    pub fn has_only_gained(&self, taken: Tally) -> bool {
+        self.tally.rows > taken.rows && (self.known == taken || self.is_table_whole)
+    }
 }
 
 pub(super) struct Ranges<'a> {
@@ -143,10 +156,7 @@ impl Dealer<'_> {
     pub fn move_to(&mut self, layout: &Layout, sent: &BinaryCopyOutRow, row: &Row) -> Result<()> {
         row.value
             .clone_into(self.last_value.get_or_insert_default());
-        let ends_below = layout
-            .text(sent, self.ranges.range)?
-            .and_then(|text| text.parse::<usize>().ok());
-        let ends_below = ends_below.ok_or_else(|| Error::internal("a row has no range"))?;
+        let ends_below: usize = layout.number(sent, self.ranges.range)?;
         let read = self.ranges.ending.get(ends_below).copied();
         self.complete_before(read.unwrap_or(self.hands.len()))
     }
@@ -167,6 +177,11 @@ impl Dealer<'_> {
             ));
         };
         hand.read.tally.add(row.fingerprint);
+        if row.is_unknown {
+            hand.read.unknown_rows += 1;
+        } else {
+            hand.read.known.add(row.fingerprint);
+        }
         hand.read.has_ties |= hand.last_cursor == Some(row.fingerprint.cursor);
         hand.last_cursor = Some(row.fingerprint.cursor);
         hand.waiting += line;
@@ -221,9 +236,14 @@ impl Dealer<'_> {
         self.last_value.clone()
     }
 
-    pub fn finish(mut self) -> Result<Vec<Reread>> {
+    /// `is_table_whole` says that the table still has every row that the load has ever taken.
+    pub fn finish(mut self, is_table_whole: bool) -> Result<Vec<Reread>> {
         self.complete_before(self.hands.len())?;
-        Ok(self.hands.into_iter().map(|hand| hand.read).collect())
+        let read_of = |hand: Hand| Reread {
+            is_table_whole,
+            ..hand.read
+        };
+        Ok(self.hands.into_iter().map(read_of).collect())
     }
 }
 

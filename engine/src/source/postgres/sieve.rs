@@ -89,6 +89,8 @@ pub(super) struct Row<'a> {
     pub as_remembered: Fingerprint,
     /// `None` if the source keeps no hashes of its older rows.
     pub server_hash: Option<RowHash>,
+    /// Whether it is an older row that the load's hashes lack. Only a rebuild asks that of single rows.
+    pub is_unknown: bool,
 }
 
 /// Why a delta could lose rows, or count some twice.
@@ -252,6 +254,13 @@ impl<'a> Sieve<'a> {
             Place::Counted => {
                 self.counted_rows += 1;
                 self.sampler.compare(row);
+                if row.is_unknown {
+                    let unknown = self.unknown_older_rows.get_or_insert_with(|| UnknownRows {
+                        count: 0,
+                        example: row.value.into(),
+                    });
+                    unknown.count += 1;
+                }
             }
             Place::InOverlap | Place::Behind => {}
         }
@@ -329,8 +338,10 @@ impl<'a> Sieve<'a> {
             .iter()
             .find_map(|row| self.late_values.get(&row.cursor));
         let has_changed_rows = changed.is_some();
-        let older_change = self.unknown_older_rows.take().map(Anomaly::OlderChanged);
-        let anomaly = self.anomaly(changed).or(older_change);
+        let anomaly = self.anomaly(changed);
+        let unknown_rows = self.unknown_rows();
+        let has_dropped_field = matches!(self.known, Known::Rows(rows)
+            if rows.columns.iter().any(|name| !columns.contains(name)));
         // The lower count must be kept, or it would hide as many rows that come far behind.
         let has_shrunk = self
             .known
@@ -349,7 +360,7 @@ impl<'a> Sieve<'a> {
         Ok(Sifted {
             rows: TakenRows {
                 columns,
-                count: taken.unwrap_or(0).max(self.old_rows) + self.new_rows,
+                count: (taken.unwrap_or(0) + unknown_rows).max(self.old_rows) + self.new_rows,
                 behind: self.behind,
                 latest: self.latest.into(),
                 gone,
@@ -358,10 +369,13 @@ impl<'a> Sieve<'a> {
                 file_nodes: self.file_nodes,
                 blocks,
             },
-            has_learnt: has_shrunk || has_first_hashes || matches!(self.known, Known::Count(_)),
+            has_learnt: has_shrunk
+                || has_first_hashes
+                || has_dropped_field
+                || matches!(self.known, Known::Count(_)),
             anomaly,
             has_changed_rows,
-            still_there: self.old_rows,
+            still_there: self.old_rows - unknown_rows,
         })
     }
 
@@ -370,8 +384,8 @@ impl<'a> Sieve<'a> {
         let Known::Rows(rows) = self.known else {
             return self.other_count();
         };
-        if let Some(behind) = &rows.behind {
-            let has_grown = self.counted_rows > behind.rows;
+        if rows.behind.is_some() {
+            let has_grown = self.gained_rows() > 0;
             // If all remembered rows were only updated, they would have moved beyond the cursor.
             let are_replaced = self.met_rows == 0 && (changed.is_some() || !self.has_rows_beyond);
             let has_restarted = are_replaced && (has_grown || !rows.latest.is_empty());
@@ -390,17 +404,36 @@ impl<'a> Sieve<'a> {
                     count: self.counted_rows,
                 });
             }
-            if has_grown {
-                return Some(Anomaly::RowsBehind {
-                    value: behind.value.clone(),
-                    count: self.counted_rows - behind.rows,
-                });
-            }
         }
-        let value = changed.filter(|_| self.repeats == Repeats::CountTwice)?;
-        Some(Anomaly::Changed {
-            value: value.clone(),
-        })
+        // This comes before the older rows, since going on without those would count this one twice.
+        if let Some(value) = changed.filter(|_| self.repeats == Repeats::CountTwice) {
+            return Some(Anomaly::Changed {
+                value: value.clone(),
+            });
+        }
+        let gained = self.gained_rows();
+        match &self.unknown_older_rows {
+            Some(unknown) if unknown.count > gained => Some(Anomaly::OlderChanged(unknown.clone())),
+            _ if gained > 0 => Some(Anomaly::RowsBehind {
+                value: rows.behind.as_ref()?.value.clone(),
+                count: gained,
+            }),
+            _ => None,
+        }
+    }
+
+    /// How many more older rows there are than before.
+    fn gained_rows(&self) -> u64 {
+        let before = self.known.behind().map_or(0, |behind| behind.rows);
+        self.counted_rows.saturating_sub(before)
+    }
+
+    /// How many of the older rows the load has not taken. Without hashes, only their number tells.
+    fn unknown_rows(&self) -> u64 {
+        match &self.unknown_older_rows {
+            Some(unknown) => unknown.count,
+            None => self.gained_rows(),
+        }
     }
 
     /// The remembered rows that have not been met, the latest last.
