@@ -143,3 +143,68 @@ fn a_run_fails_if_and_only_if_an_older_row_has_changed() {
         }
     });
 }
+
+/// The table `t`, whose rows each add 1 to the cube `total`. `value` is the cursor of the row `n`.
+fn summed(schema: &str, cursor_type: &str, value: &str, rows: u32) -> Sandbox {
+    let sandbox = project(
+        schema,
+        &format!(
+            "source.s = {{ URL, table = '{schema}.t', cursor = 'at', append_only = true, fields = {{ amount = 'integer' }} }}\n\
+             store.total = {{ kind = 'cube', fields = {{ amount = 'integer' }} }}\n\
+             transformation.total = {{ source = 's', target = 'total' }}"
+        ),
+    );
+    sql(&format!(
+        "CREATE COLLATION {schema}.any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false); \
+         CREATE TABLE {schema}.t (amount int, at {cursor_type}); \
+         INSERT INTO {schema}.t SELECT 1, {value} FROM generate_series(1, {rows}) AS n"
+    ));
+    sandbox.ok("run");
+    sandbox
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_new_type_of_the_cursor_counts_no_row_twice() {
+    let time = "timestamp '2024-01-01 12:00:00.6' + n * interval '1 minute'";
+    let letter = "CASE n % 2 WHEN 0 THEN 'a' ELSE 'B' END || n";
+    let moved = "timestamptz USING at AT TIME ZONE 'Pacific/Honolulu'";
+    for (old, value, new, rows) in [
+        ("timestamp", time, moved, 120),
+        ("timestamp", time, "date", 120),
+        ("timestamp", time, "timestamp(0)", 120),
+        ("bigint", "n", "text", 10_100),
+        ("text", letter, "text COLLATE retyped.any_case", 120),
+    ] {
+        let sandbox = summed("retyped", old, value, rows);
+        sql(&format!("ALTER TABLE retyped.t ALTER at TYPE {new}"));
+        sandbox.fails("run", 1, &["`at` has got another type or order"]);
+        sandbox.fails("run --rebuild", 1, &["lose history", "--force"]);
+        for command in ["run --rebuild --force", "run"] {
+            sandbox.ok(command);
+            assert_eq!(shown(&sandbox, "total"), rows.to_string(), "{new}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_new_type_that_keeps_the_values_is_no_obstacle() {
+    for new in ["bigint", "numeric(12, 2)"] {
+        let sandbox = summed("widened", "int", "n", 10_100);
+        sql(&format!("ALTER TABLE widened.t ALTER at TYPE {new}"));
+        sandbox.ok("run");
+        sql("DELETE FROM widened.t WHERE at = 5; INSERT INTO widened.t VALUES (1, 20000)");
+        sandbox.ok("run");
+        assert_eq!(shown(&sandbox, "total"), "10101");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn texts_that_the_collation_finds_equal_are_one_value() {
+    let value = "CASE n % 2 WHEN 0 THEN 'a' ELSE 'A' END || lpad((n / 7)::text, 6, '0')";
+    let sandbox = summed("any_case", "text COLLATE any_case.any_case", value, 10_100);
+    sandbox.ok("run");
+    assert_eq!(shown(&sandbox, "total"), "10100");
+}

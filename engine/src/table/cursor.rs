@@ -41,6 +41,9 @@ pub(crate) struct RowsFile {
 pub(crate) struct TakenRows {
     /// The columns that the fingerprints are made of, in the order of their names.
     pub columns: Vec<String>,
+    /// The cursor's type. Types that keep each other's values and their order have one name.
+    #[serde(default)]
+    pub cursor_type: Option<String>,
     /// How many it has taken, or was told to go on without, since it started or was rebuilt by force.
     pub count: u64,
     pub behind: Option<Behind>,
@@ -186,6 +189,12 @@ impl From<Fingerprint> for [u64; 2] {
 }
 
 impl TakenRows {
+    pub fn had_other_type_than(&self, cursor_type: &str) -> bool {
+        self.cursor_type
+            .as_ref()
+            .is_some_and(|own| own != cursor_type)
+    }
+
     /// How many rows the table had.
     pub fn present(&self) -> u64 {
         self.behind.as_ref().map_or(0, |behind| behind.rows) + self.latest.len() as u64

@@ -78,7 +78,8 @@ impl<'a> Planner<'a> {
         let since = since(self.table, &self.key_of(load), cursor)?;
         let Some(delta) = self.read_delta(load, source, database, Some(&since), None)? else {
             return Err(Error::failed(format!(
-                "the cursor of `{}` stands at {}, which the type that `{}` has now cannot hold; use `run --rebuild`",
+                "the cursor of `{}` stands at {}, but `{}` has got another type or order, in which the rows that it has taken cannot be found. \
+                 Change it back, or use `run --rebuild`",
                 self.load(load).name,
                 cursor.value,
                 cursor.column
@@ -236,7 +237,7 @@ impl<'a> Planner<'a> {
             Anomaly::OlderChanged(unknown) => format!(
                 "rows of `{source}` have changed without a new `{column}` or were backdated, further behind its cursor than `{load}` reads: \
                  {} in all, such as one whose `{column}` is {}. `{rebuild}` loads them as they are now, \
-                 and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
+                 in the place of any that they have replaced, and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
                  or `ignore_older_changes = true` on `{source}` to keep them as they were taken",
                 counted(unknown.count, "row"),
                 unknown.example

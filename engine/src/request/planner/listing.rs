@@ -32,7 +32,7 @@ pub(crate) trait Listing: Sync {
     fn query(&self, source: SourceId, database: &Database) -> Result<SourceFile>;
 
     /// A copy of the rows that a load with a cursor has yet to take. `None` if the cursor's column
-    /// has got a type that cannot hold its earlier values.
+    /// has got a type or an order in which its earlier values tell nothing.
     fn delta(&self, source: SourceId, request: &DeltaRequest) -> Result<Option<Delta>>;
 }
 

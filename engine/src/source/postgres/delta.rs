@@ -11,7 +11,7 @@ use postgres::{Column, Statement};
 use rulefold_rules::model::{Database, Source};
 
 use super::connect;
-use super::layout::{Layout, cast, ends_below, unfit_cursor};
+use super::layout::{Layout, cast, ends_below, type_of_cursor, unfit_cursor};
 use super::older::{OlderRows, Packer, Survey, ends_of};
 use super::ranges::{Dealer, EarlierRead, Ranges, Reread};
 use super::reader::{Reader, RowSpeller, in_source};
@@ -98,6 +98,8 @@ pub(crate) struct Delta {
     pub anomaly: Option<Anomaly>,
     /// Whether a remembered row has gone, and another has come with its value.
     has_changed_rows: bool,
+    /// Whether the cursor's values have another order than before.
+    is_reordered: bool,
     /// How many of the rows that the load had taken before are still there.
     pub still_there: u64,
     /// Whether the next load needs this `cursor` even if no row is new.
@@ -106,7 +108,7 @@ pub(crate) struct Delta {
     pub rereads: Vec<Reread>,
 }
 
-/// `None` if the cursor's column has got a type that cannot hold the values which it has had.
+/// `None` if the cursor's column has got a type or an order in which the earlier values tell nothing.
 pub(crate) fn read_delta(
     source: &Source,
     request: &DeltaRequest,
@@ -136,14 +138,25 @@ pub(crate) fn read_delta(
     if !read.can_hold_earlier_values(&mut reader)? {
         return Ok(None);
     }
+    let remembered = request.since.and_then(|since| since.rows.as_ref());
+    let retyped = remembered.filter(|rows| rows.had_other_type_than(&type_of_cursor(cursor)));
+    if retyped.is_some() && request.rebuild.is_some() {
+        return Ok(None);
+    }
     let delta = match request.since {
         None => read.rows_beyond(Known::Nothing, None, &mut reader),
         Some(since) => match &since.rows {
             Some(rows) => read.rows_beyond_remembered(rows, &mut reader),
             None => read.rows_beyond(Known::Count(&since.counts), None, &mut reader),
         },
-    };
-    delta.map(Some)
+    }?;
+    // A row that the new type has moved would look like one that has left, and a new one.
+    let has_moved_rows =
+        retyped.is_some_and(|rows| delta.still_there < rows.present() || delta.anomaly.is_some());
+    if has_moved_rows || delta.is_reordered {
+        return Ok(None);
+    }
+    Ok(Some(delta))
 }
 
 /// A request, and the columns that the table has for it.
@@ -316,7 +329,8 @@ impl DeltaRead<'_> {
             })?;
 
             let taken_before = request.since.and_then(Since::most_taken);
-            let sifted = sieve.finish(layout.columns.clone(), taken_before)?;
+            let sifted =
+                sieve.finish(layout.columns.clone(), type_of_cursor(cursor), taken_before)?;
             self.finish(sifted, gatherer, dealer, reader)
         })
     }
@@ -392,6 +406,7 @@ impl DeltaRead<'_> {
             successors,
             anomaly: sifted.anomaly,
             has_changed_rows: sifted.has_changed_rows,
+            is_reordered: sifted.is_reordered,
             still_there: sifted.still_there,
             has_learnt: sifted.has_learnt,
             rereads,

@@ -36,6 +36,8 @@ pub(super) struct Layout<'a> {
     pub columns: Vec<String>,
     /// The place of the cursor's value.
     value: usize,
+    /// The place of its rank, if it is a text. Under some collations `a` and `A` are one value.
+    rank: Option<usize>,
     /// The place of a sign for the row's [`Place`].
     sign: usize,
     /// The place of the column that is not NULL if the next load's `overlap` reaches the row.
@@ -85,6 +87,12 @@ impl<'a> Layout<'a> {
         let overlap = request.database.overlap.as_ref();
         let overlap = overlap.map(|overlap| distance(overlap, cursor.type_()));
         let value = place_of(&mut expressions, format!("{name}::text"));
+        let rank = is_text(cursor.type_()).then(|| {
+            place_of(
+                &mut expressions,
+                format!("(dense_rank() OVER (ORDER BY {name}))::text"),
+            )
+        });
         let sign = sign_of_place(cursor, request.since, overlap.as_deref(), floor);
         let sign = place_of(&mut expressions, sign);
         let in_overlap = match &overlap {
@@ -118,6 +126,7 @@ impl<'a> Layout<'a> {
             expressions,
             columns: sorted.iter().map(|column| column.name().into()).collect(),
             value,
+            rank,
             sign,
             in_overlap,
             of_cursor,
@@ -156,8 +165,13 @@ impl<'a> Layout<'a> {
         if let Some(earlier) = &self.of_earlier_fields {
             as_remembered.fields = self.hash(row, earlier, buffer)?;
         }
+        let group = match self.rank {
+            Some(rank) => self.number(row, rank)?,
+            None => fingerprint.cursor,
+        };
         Ok(Row {
             value,
+            group,
             place: match self.text(row, self.sign)? {
                 Some(">") => Place::Beyond,
                 Some("=") => Place::AtCursor,
@@ -219,6 +233,22 @@ impl<'a> Layout<'a> {
             buffer.push(END);
         }
         Ok(XxHash3_64::oneshot(buffer))
+    }
+}
+
+fn is_text(ty: &Type) -> bool {
+    matches!(*ty, Type::TEXT | Type::VARCHAR | Type::BPCHAR)
+}
+
+/// The name of a cursor's type, which a wider integer or a longer text shares.
+pub(super) fn type_of_cursor(cursor: &Column) -> String {
+    let ty = cursor.type_();
+    if matches!(*ty, Type::INT2 | Type::INT4 | Type::INT8) {
+        "integer".into()
+    } else if is_text(ty) {
+        "text".into()
+    } else {
+        format!("{}({})", ty.name(), cursor.type_modifier())
     }
 }
 

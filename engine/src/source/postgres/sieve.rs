@@ -82,6 +82,8 @@ pub(super) enum Place {
 pub(super) struct Row<'a> {
     /// Its cursor, as the server prints it.
     pub value: &'a str,
+    /// The same for just the rows whose cursors are equal, however those print.
+    pub group: u64,
     pub place: Place,
     pub is_in_next_overlap: bool,
     pub fingerprint: Fingerprint,
@@ -126,6 +128,7 @@ impl Anomaly {
 
 /// The rows that have one value of the cursor.
 struct Group {
+    id: u64,
     value: String,
     hash: u64,
     rows: usize,
@@ -159,6 +162,7 @@ pub(super) struct Sieve<'a> {
     pub packer: Packer,
     unknown_older_rows: Option<UnknownRows>,
     has_rows_beyond: bool,
+    is_reordered: bool,
     /// How many rows the table has among those that are known only by their number.
     counted_rows: u64,
     new_rows: u64,
@@ -173,6 +177,8 @@ pub(super) struct Sifted {
     pub anomaly: Option<Anomaly>,
     /// Whether a remembered row has gone, and another has come with its value.
     pub has_changed_rows: bool,
+    /// Whether a remembered row lies beyond the cursor, whose values must then have another order.
+    pub is_reordered: bool,
     pub still_there: u64,
 }
 
@@ -211,6 +217,7 @@ impl<'a> Sieve<'a> {
             packer: Packer::new(remembered_rows * BLOCK_FACTOR),
             unknown_older_rows: None,
             has_rows_beyond: false,
+            is_reordered: false,
             counted_rows: 0,
             new_rows: 0,
             old_rows: 0,
@@ -245,7 +252,10 @@ impl<'a> Sieve<'a> {
             self.old_rows += 1;
         }
         match row.place {
-            Place::Beyond => self.has_rows_beyond = true,
+            Place::Beyond => {
+                self.has_rows_beyond = true;
+                self.is_reordered |= self.unmet.contains_key(&row.as_remembered);
+            }
             _ if is_new => {
                 let value = self.late_values.entry(row.fingerprint.cursor);
                 value.or_insert_with(|| row.value.into());
@@ -294,8 +304,9 @@ impl<'a> Sieve<'a> {
         self.latest.push_back(row.fingerprint);
         self.server_hashes.extend(row.server_hash);
         match self.groups.back_mut() {
-            Some(group) if group.hash == row.fingerprint.cursor => group.rows += 1,
+            Some(group) if group.id == row.group => group.rows += 1,
             _ => self.groups.push_back(Group {
+                id: row.group,
                 value: row.value.into(),
                 hash: row.fingerprint.cursor,
                 rows: 1,
@@ -332,7 +343,12 @@ impl<'a> Sieve<'a> {
     }
 
     /// `columns` are those of the fingerprints, and `taken` is how many rows the load had taken.
-    pub fn finish(mut self, columns: Vec<String>, taken: Option<u64>) -> Result<Sifted> {
+    pub fn finish(
+        mut self,
+        columns: Vec<String>,
+        cursor_type: String,
+        taken: Option<u64>,
+    ) -> Result<Sifted> {
         let mut gone = self.gone_rows();
         let changed = gone
             .iter()
@@ -340,8 +356,11 @@ impl<'a> Sieve<'a> {
         let has_changed_rows = changed.is_some();
         let anomaly = self.anomaly(changed);
         let unknown_rows = self.unknown_rows();
-        let has_dropped_field = matches!(self.known, Known::Rows(rows)
-            if rows.columns.iter().any(|name| !columns.contains(name)));
+        let mut has_other_layout = false;
+        if let Known::Rows(rows) = self.known {
+            let has_dropped_field = rows.columns.iter().any(|name| !columns.contains(name));
+            has_other_layout = has_dropped_field || rows.had_other_type_than(&cursor_type);
+        }
         // The lower count must be kept, or it would hide as many rows that come far behind.
         let has_shrunk = self
             .known
@@ -360,6 +379,7 @@ impl<'a> Sieve<'a> {
         Ok(Sifted {
             rows: TakenRows {
                 columns,
+                cursor_type: Some(cursor_type),
                 count: (taken.unwrap_or(0) + unknown_rows).max(self.old_rows) + self.new_rows,
                 behind: self.behind,
                 latest: self.latest.into(),
@@ -371,10 +391,11 @@ impl<'a> Sieve<'a> {
             },
             has_learnt: has_shrunk
                 || has_first_hashes
-                || has_dropped_field
+                || has_other_layout
                 || matches!(self.known, Known::Count(_)),
             anomaly,
             has_changed_rows,
+            is_reordered: self.is_reordered,
             still_there: self.old_rows - unknown_rows,
         })
     }
