@@ -250,7 +250,8 @@ impl<'a> Planner<'a> {
             Anomaly::Changed { value } => format!(
                 "a row of `{source}` with the `{column}` {value} has changed although the source is `append_only`, \
                  and `{store}` would count it twice. `run --rebuild --force` loads the rows as they are now; \
-                 if they go on changing, set `mode = \"snapshot\"` on `{load}`"
+                 if they go on changing, set `mode = \"snapshot\"` on `{load}`. \
+                 Only if one row has left and another has come, `run --force` adds that as a new one"
             ),
             Anomaly::OtherCount { now } => format!(
                 "`{source}` has {} whose `{column}` is {} or less, and `{load}` cannot tell which of them `{store}` has counted, \
