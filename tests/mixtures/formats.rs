@@ -42,12 +42,12 @@ fn check_totals(rows: &str, records: &str) {
     }
 }
 
-fn row(region: &str, item: &str, cents: i64) -> String {
+pub fn row(region: &str, item: &str, cents: i64) -> String {
     format!("{region},{item},{}.{:02}\n", cents / 100, cents % 100)
 }
 
 /// The records of a region, and their sum.
-fn group(rng: &mut Rng, region: &str, count: usize) -> (String, i64) {
+pub fn group(rng: &mut Rng, region: &str, count: usize) -> (String, i64) {
     let mut text = String::new();
     let mut sum = 0;
     for number in 0..count {
@@ -80,6 +80,17 @@ fn totals_are_found_in_each_format() {
             format!("{north}{}{south}{west}", row("North", "Total", first)),
             format!("{north}{}{south}{west}", row("North Total", "", first)),
             format!("{records}{}", row("West", "Total", sum)),
+            format!("{north}{}{south}{west}", row("All", "", sum)),
+            format!(
+                "{north}{south}{}{west}",
+                row("All", "All", sum / (3 * count as i64))
+            ),
+            format!("{records}{}", row("All", "", sum / (3 * count as i64))),
+            format!(
+                "{north}{}{south}{}{west}",
+                row("North", "All", first),
+                row("South", "All", second)
+            ),
             format!("{top}{subtotals}{records}"),
             format!("{records}{subtotals}{top}"),
             format!("{north}{of_north}{south}{of_south}{west}"),
@@ -87,6 +98,33 @@ fn totals_are_found_in_each_format() {
             format!("{}{records}", row("", "Opening balance", 700)),
         ] {
             check_totals(&rows, &records);
+        }
+    }
+}
+
+#[test]
+fn a_margin_that_cannot_be_checked_is_refused_in_each_format() {
+    for count in [3, 600] {
+        let rng = &mut Rng::with_seed(count as u64);
+        let ((north, first), (south, second)) =
+            (group(rng, "North", count), group(rng, "South", count));
+        let mean = (first + second) / (2 * count as i64);
+        for margin in [
+            row("All", "", mean + 500),
+            row("Total", "", mean + 500),
+            row("Total", "any", mean),
+        ] {
+            for rows in [
+                format!("{north}{margin}{south}"),
+                format!("{north}{south}{margin}"),
+            ] {
+                let sandbox = project(&rows);
+                for ending in ENDINGS {
+                    for source in [ending.to_string(), format!("{ending}_skip")] {
+                        sandbox.fails(&format!("show {source}"), 1, &["`skip_matching`"]);
+                    }
+                }
+            }
         }
     }
 }

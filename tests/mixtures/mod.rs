@@ -9,6 +9,7 @@
 mod form;
 mod formats;
 mod ordinary;
+mod parquet;
 mod writers;
 
 use std::sync::Arc;

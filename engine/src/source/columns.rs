@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 const MOST_LISTED: usize = 60;
 
 /// A column to find, under the first of these names that the file has.
+#[derive(Clone)]
 pub(crate) struct Wanted {
     pub names: Vec<String>,
     pub is_optional: bool,

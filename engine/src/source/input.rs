@@ -12,6 +12,7 @@ use rulefold_rules::model::{Format, Source};
 use super::currency_signs::{FirstSigns, SignsMet};
 use super::delta::OpenTable;
 use super::object::{fetch_parts, pass_through};
+use super::parquet::{Lookout, Search, Settled};
 use super::text::{Cells, Crossing, Layout, Stretch, TextStream, Wanted};
 use super::{Fingerprint, ParquetFile, SourceFile};
 use crate::error::{Error, Result};
@@ -22,7 +23,8 @@ use crate::storage::{FetchingAhead, Pass};
 enum OpenFile {
     /// A workbook has a layout for each sheet that is read, and any other file has one.
     Text(Vec<Layout>),
-    Parquet(Box<ParquetFile>),
+    /// It has a search if it may have totals that only reading it can show.
+    Parquet(Box<ParquetFile>, Option<Search>),
     Table(Box<OpenTable>),
 }
 
@@ -33,6 +35,11 @@ enum Piece<'a> {
     Text { block: usize },
     /// One of [`ParquetFile::pieces`].
     Parquet { file: &'a ParquetFile, piece: usize },
+    /// The same, of a file whose totals are looked out for.
+    Watched {
+        lookout: Arc<Lookout<'a>>,
+        piece: usize,
+    },
     /// One of [`OpenTable::pieces`].
     Table { table: &'a OpenTable, piece: usize },
 }
@@ -53,8 +60,9 @@ impl OpenFile {
             Format::Parquet => {
                 let parquet = ParquetFile::open(file, number, wanted)?;
                 match parquet.settle_totals(cells, wanted)? {
-                    Some(copy) => OpenFile::Text(vec![copy]),
-                    None => OpenFile::Parquet(Box::new(parquet)),
+                    Settled::Copy(copy) => OpenFile::Text(vec![*copy]),
+                    Settled::Records => OpenFile::Parquet(Box::new(parquet), None),
+                    Settled::Open(search) => OpenFile::Parquet(Box::new(parquet), Some(search)),
                 }
             }
             Format::Delta => {
@@ -69,7 +77,7 @@ impl OpenFile {
     fn file(&self) -> &SourceFile {
         match self {
             OpenFile::Text(layouts) => &layouts[0].file,
-            OpenFile::Parquet(parquet) => &parquet.file,
+            OpenFile::Parquet(parquet, _) => &parquet.file,
             OpenFile::Table(table) => &table.file,
         }
     }
@@ -77,7 +85,7 @@ impl OpenFile {
     fn present(&self) -> Vec<bool> {
         match self {
             OpenFile::Text(layouts) => layouts[0].present.clone(),
-            OpenFile::Parquet(parquet) => parquet.present(),
+            OpenFile::Parquet(parquet, _) => parquet.present(),
             OpenFile::Table(table) => table.present(),
         }
     }
@@ -89,7 +97,7 @@ impl OpenFile {
     fn layouts(&self) -> &[Layout] {
         match self {
             OpenFile::Text(layouts) => layouts,
-            OpenFile::Parquet(_) | OpenFile::Table(_) => &[],
+            OpenFile::Parquet(..) | OpenFile::Table(_) => &[],
         }
     }
 }
@@ -221,12 +229,20 @@ impl<'a> FilesStream<'a> {
                     self.weights.push(bytes);
                 }
             }
-            OpenFile::Parquet(file) => {
-                for (piece, bytes) in file.pieces().into_iter().enumerate() {
-                    if self.bytes.contains(&bytes.start) {
-                        self.pieces.push(Piece::Parquet { file, piece });
-                        self.weights.push(bytes.end - bytes.start);
-                    }
+            OpenFile::Parquet(file, search) => {
+                let mut pieces: Vec<_> = file.pieces().into_iter().enumerate().collect();
+                pieces.retain(|(_, bytes)| self.bytes.contains(&bytes.start));
+                let first = pieces.first().map_or(0, |(piece, _)| *piece);
+                let cells = &self.opened.cells;
+                let lookout = search
+                    .as_ref()
+                    .map(|it| Arc::new(Lookout::new(file, it, cells, first)));
+                for (piece, bytes) in pieces {
+                    self.pieces.push(match lookout.clone() {
+                        Some(lookout) => Piece::Watched { lookout, piece },
+                        None => Piece::Parquet { file, piece },
+                    });
+                    self.weights.push(bytes.end - bytes.start);
                 }
             }
         }
@@ -281,6 +297,9 @@ impl RowStream for FilesStream<'_> {
                     signs,
                     visit_and_check,
                 ),
+                Piece::Watched { ref lookout, piece } => {
+                    lookout.read(piece, &self.fields, signs, visit_and_check)
+                }
                 Piece::Parquet { file, piece } => file.read(
                     piece,
                     &self.fields,
@@ -297,7 +316,7 @@ impl RowStream for FilesStream<'_> {
         let wanted = self.pieces.iter().take(piece + 1);
         let last_block = wanted.rev().find_map(|piece| match piece {
             Piece::Text { block } => Some(*block),
-            Piece::Parquet { .. } | Piece::Table { .. } => None,
+            Piece::Parquet { .. } | Piece::Watched { .. } | Piece::Table { .. } => None,
         });
         // Block 0 waits for no other, so it can stay open even if no block is wanted.
         self.text.close_after(last_block.unwrap_or(0));

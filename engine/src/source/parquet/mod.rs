@@ -4,13 +4,15 @@
 //! This file opens a file and decodes its batches. `package` presents a batch as records, and
 //! `values` turns Arrow's values into cells, with `nested` ones as JSON. `quirks` has what some writers
 //! do differently, and `totals` hands a file that may have rows of totals to the reader of text.
+//! For that the `lookout` notes the `words` that label them, while the file is read.
 
+mod lookout;
 mod nested;
 mod package;
 mod quirks;
-mod summaries;
 mod totals;
 mod values;
+mod words;
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -27,7 +29,9 @@ use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type as StoredType;
 use rulefold_rules::value::{Type, Zone};
 
+pub(super) use self::lookout::Lookout;
 pub(super) use self::package::ParquetPackage;
+pub(super) use self::totals::{Search, Settled};
 pub(super) use self::values::field_type;
 use super::bytes::FileReader;
 use super::columns::{Reading, Wanted, find_columns, plain_name};

@@ -94,17 +94,21 @@ impl Records for ParquetPackage<'_> {
         };
         let ty = input.read_as;
         let needs_trimming = ty.is_text() && self.cells.trims(Manner::Typed);
-        if self.cells.could_be_null(ty) || needs_trimming {
+        let are_all_read = if self.cells.could_be_null(ty) || needs_trimming {
             out.fill(Cell::UNSET);
+            false
         } else {
-            read_quickly(array, records.clone(), ty, out);
-        }
+            read_quickly(array, records.clone(), ty, out)
+        };
         if let Some(nulls) = array.logical_nulls() {
             for (cell, row) in out.iter_mut().zip(records.clone()) {
                 if nulls.is_null(row) {
                     *cell = Cell::NULL;
                 }
             }
+        }
+        if are_all_read {
+            return;
         }
         for (offset, cell) in out.iter_mut().enumerate() {
             if *cell != Cell::UNSET {

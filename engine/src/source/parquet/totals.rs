@@ -1,17 +1,18 @@
 //! Lets `totals` and `skip_matching` hold for Parquet. Which rows are totals is decided by the reader
 //! of text alone, which gets a copy of the rows.
 //!
-//! A copy takes many times as long as reading the file, so two cheaper looks come first:
+//! A copy takes many times as long as reading the file, so cheaper looks come first:
 //!
 //! 1. A total lacks a label or has a word for it. The footer's statistics tell whether a label is
 //!    ever blank, and both ends of the columns of text are decoded for such a word.
 //! 2. If either shows, an excerpt is copied: both ends, and a few of the rows with rare blanks.
-//!    A row without any label makes that needless, and so does a mark in a row group's `summaries`.
+//!    A row without any label makes that needless.
+//! 3. The words between the ends are left to the `lookout`, while the file is read.
 //!
-//! A source that skips totals expects some, so all its rows are looked at.
+//! A source that skips totals expects some, so all its rows are looked at before any is read.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
@@ -20,27 +21,85 @@ use parquet::arrow::arrow_reader::RowSelection;
 use rulefold_rules::model::Totals;
 
 use super::values::{is_moment, value_text};
-use super::{ParquetFile, quirks, summaries, unreadable};
+use super::words::{Word, may_have_word, strongest_word};
+use super::{BATCH_ROWS, ParquetFile, quirks, unreadable};
 use crate::error::{Result, contained};
 use crate::source::columns::Wanted;
 use crate::source::spool::{Spool, SpooledCell};
 use crate::source::text::{
-    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, excerpt_hints_at_totals, has_caption, is_all,
-    is_total_mark,
+    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, excerpt_hints_at_totals, has_caption,
+    has_marked_total,
 };
 
 /// So many rows at each end are looked at.
 const EDGE_ROWS: u64 = 100;
 
-/// NULL is rare in a column that has it once in so many rows. Where totals are more frequent, the
+/// Blanks are rare in a column that has one in so many rows. Where totals are more frequent, the
 /// ends have some.
-const ROWS_PER_NULL: u64 = 50;
+const ROWS_PER_BLANK: u64 = 50;
 
-/// An excerpt gets so many rows for each column with rare NULLs.
-const ROWS_WITH_NULL: usize = 8;
+/// An excerpt gets so many rows for each column with rare blanks.
+const ROWS_WITH_BLANK: usize = 8;
 
 /// Rows of the file, counted from 0. The ranges are in rising order, and do not overlap.
-type Selection = Vec<Range<u64>>;
+pub(super) type Selection = Vec<Range<u64>>;
+
+/// How a file is to be read, as far as its totals go.
+pub(in crate::source) enum Settled {
+    /// Rows may have to be dropped, so this copy is read in its place.
+    Copy(Box<Layout>),
+    /// All its rows are records.
+    Records,
+    /// It may still have totals between its ends.
+    Open(Search),
+}
+
+/// What it takes to go through a file for totals, and what that has found.
+pub(in crate::source) struct Search {
+    wanted: Vec<Wanted>,
+    /// The places of the columns that may label a total, as a report would print them.
+    pub(super) texts: Vec<usize>,
+    verdict: OnceLock<Result<()>>,
+    has_total_in_first_batch: OnceLock<bool>,
+}
+
+impl Search {
+    /// Fails if the file has a total. The first thread that asks copies it, and the others wait.
+    pub(super) fn check(&self, file: &ParquetFile, cells: &Cells) -> Result<()> {
+        let verdict = self.verdict.get_or_init(|| {
+            let copy = Copier::new(file, cells, &self.wanted).copy(&file.all_rows())?;
+            TextStream::check_totals(&copy, cells)
+        });
+        verdict.clone()
+    }
+
+    /// Whether these rows are among the file's first, and none of those is a marked total. Any amount
+    /// is large there, so a name such as "Total Energies" would have the whole file copied.
+    pub(super) fn are_clean_first_rows(
+        &self,
+        file: &ParquetFile,
+        cells: &Cells,
+        rows: &Selection,
+    ) -> bool {
+        let first_rows = 0..BATCH_ROWS as u64;
+        if rows.iter().any(|it| it.end > first_rows.end) {
+            return false;
+        }
+        !*self.has_total_in_first_batch.get_or_init(|| {
+            let copy = Copier::new(file, cells, &self.wanted).copy(&Vec::from([first_rows]));
+            copy.map_or(true, |copy| has_marked_total(&copy, cells))
+        })
+    }
+
+    /// Those of these wanted columns that are read as numbers.
+    pub(super) fn amounts_among(&self, columns: &[usize], cells: &Cells) -> Vec<usize> {
+        let is_number = |&column: &usize| {
+            let field = self.wanted[column].field;
+            field.is_some_and(|field| cells.source().fields[field].ty.is_number())
+        };
+        columns.iter().copied().filter(is_number).collect()
+    }
+}
 
 /// A file's columns as its copy has them.
 struct Copier<'a> {
@@ -53,74 +112,88 @@ struct Copier<'a> {
 }
 
 impl ParquetFile {
-    /// Fails if the file has totals that its source does not allow for. If rows may have to be
-    /// dropped, it gives a copy to be read in the file's place.
+    /// Fails if what can be seen before the file is read shows totals that its source does not allow for.
     pub(in crate::source) fn settle_totals(
         &self,
         cells: &Cells,
         wanted: &[Wanted],
-    ) -> Result<Option<Layout>> {
+    ) -> Result<Settled> {
         let settings = cells.settings();
         // A DataFrame is the result of a program, as a query's rows are.
         if !self.file.is_on_disk() {
-            return Ok(None);
+            return Ok(Settled::Records);
         }
-        let copy = || Copier::new(self, cells, wanted).copy(&self.all_rows());
+        let copier = Copier::new(self, cells, wanted);
+        let copy = || Ok(Settled::Copy(Box::new(copier.copy(&self.all_rows())?)));
         if !settings.skip_matching.is_empty() {
-            return copy().map(Some);
+            return copy();
         }
         if settings.totals == Some(Totals::Keep) {
-            return Ok(None);
+            return Ok(Settled::Records);
         }
+        let mut texts = self.columns_in_order();
+        texts.retain(|&place| self.is_text(place) && copier.file.columns.contains(&Some(place)));
+        let skips = settings.totals == Some(Totals::Skip);
+        let looks_at_all = skips || self.row_count() <= 2 * EDGE_ROWS;
         // The copy meets the same error, and knows its row.
-        if !self.may_have_totals(cells, wanted).unwrap_or(true) {
-            return Ok(None);
+        let has_signs = self
+            .has_signs_of_totals(&copier, &texts, looks_at_all)
+            .unwrap_or(true);
+        if has_signs && skips {
+            return copy();
         }
-        let copy = copy()?;
-        if settings.totals == Some(Totals::Skip) {
-            return Ok(Some(copy));
+        let search = Search {
+            wanted: wanted.to_vec(),
+            texts,
+            verdict: OnceLock::new(),
+            has_total_in_first_batch: OnceLock::new(),
+        };
+        if has_signs {
+            search.check(self, cells)?;
         }
-        TextStream::check_totals(&copy, cells)?;
-        Ok(None)
+        if has_signs || looks_at_all || search.texts.is_empty() {
+            return Ok(Settled::Records);
+        }
+        Ok(Settled::Open(search))
     }
 
-    fn may_have_totals(&self, cells: &Cells, wanted: &[Wanted]) -> Result<bool> {
+    fn has_signs_of_totals(
+        &self,
+        copier: &Copier,
+        texts: &[usize],
+        looks_at_all: bool,
+    ) -> Result<bool> {
         let rows = self.row_count();
-        let looks_at_all = rows <= 2 * EDGE_ROWS || cells.settings().totals == Some(Totals::Skip);
         let mut selection = if looks_at_all {
             self.all_rows()
         } else {
             vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
         };
-        let copier = Copier::new(self, cells, wanted);
-        let mut texts = self.columns_in_order();
-        texts.retain(|&place| {
-            *self.stored_type(place) == DataType::Utf8 && copier.file.columns.contains(&Some(place))
-        });
-        let mut labels = self.labels(cells, wanted);
+        let mut labels = self.labels(copier.cells, copier.wanted);
         let leading_texts = if looks_at_all { texts.len() } else { 1 };
         labels.extend(texts.iter().take(leading_texts));
 
-        if !looks_at_all && self.has_mark_in_summaries(&texts)? {
-            return Ok(true);
-        }
         let has_blanks = labels.iter().any(|&place| self.may_have_blanks(place));
-        if !has_blanks && !self.has_word_for_total(&texts, &selection)? {
+        if !has_blanks && !self.has_word_or_caption(texts, &selection)? {
             return Ok(false);
         }
         if looks_at_all || self.has_row_without_labels(&labels)? {
             return Ok(true);
         }
         let mut rare = Vec::new();
-        for (column, place) in copier.file.columns.iter().flatten().enumerate() {
-            let nulls = self.nulls_by_group(*place).fold(0, u64::saturating_add);
-            if labels.contains(place) && (1..=1 + rows / ROWS_PER_NULL).contains(&nulls) {
+        for (column, &place) in copier.file.columns.iter().flatten().enumerate() {
+            if labels.contains(&place)
+                && let Some(blanks) = self.rare_blanks(place)?
+            {
                 rare.push(column);
-                let with_row_above = |row: u64| row.saturating_sub(1)..row + 1;
-                selection.extend(self.first_nulls(&[*place])?.into_iter().map(with_row_above));
+                selection.extend(blanks.into_iter().map(|row| row.saturating_sub(1)..row + 1));
             }
         }
-        excerpt_hints_at_totals(&copier.copy(&merged(selection))?, cells, rare)
+        excerpt_hints_at_totals(&copier.copy(&merged(selection))?, copier.cells, rare)
+    }
+
+    fn is_text(&self, place: usize) -> bool {
+        matches!(self.stored_type(place), DataType::Utf8 | DataType::Binary)
     }
 
     fn row_count(&self) -> u64 {
@@ -179,8 +252,9 @@ impl ParquetFile {
         (!self.stored_type(place).is_nested()).then_some(leaf)
     }
 
-    /// How many NULLs a column has in each row group. One is assumed where the writer does not say.
-    fn nulls_by_group(&self, place: usize) -> impl Iterator<Item = u64> {
+    /// How many blanks a column has at least in each row group, if it may have any. The statistics
+    /// count its NULLs, and an empty text is its least value. One is assumed where they do not say.
+    fn blanks_by_group(&self, place: usize) -> impl Iterator<Item = u64> {
         let leaf = self.leaf_of(place);
         let groups = self.metadata.metadata().row_groups().iter();
         groups.map(move |group| {
@@ -188,84 +262,114 @@ impl ParquetFile {
                 return 0;
             };
             let nulls = chunk.statistics().and_then(|it| it.null_count_opt());
-            nulls.unwrap_or(u64::from(chunk.column_descr().max_def_level() > 0))
+            let nulls = nulls.unwrap_or(u64::from(chunk.column_descr().max_def_level() > 0));
+            let least = chunk.statistics().and_then(|it| it.min_bytes_opt());
+            let may_be_empty =
+                self.is_text(place) && least.is_none_or(|it| it.trim_ascii().is_empty());
+            nulls.max(u64::from(may_be_empty))
         })
     }
 
     fn may_have_blanks(&self, place: usize) -> bool {
-        let leaf = self.leaf_of(place);
-        let groups = self.metadata.metadata().row_groups().iter();
-        let mut least =
-            groups.filter_map(|group| group.columns().get(leaf?)?.statistics()?.min_bytes_opt());
-        least.any(<[u8]>::is_empty) || self.nulls_by_group(place).any(|nulls| nulls > 0)
+        self.blanks_by_group(place).any(|blanks| blanks > 0)
     }
 
-    fn has_mark_in_summaries(&self, texts: &[usize]) -> Result<bool> {
-        let name = &self.file.name;
-        let reader = Arc::new(self.file.bytes()?.open()?);
-        let leaves: Vec<usize> = texts.iter().filter_map(|&it| self.leaf_of(it)).collect();
-        for group in self.metadata.metadata().row_groups() {
-            for chunk in leaves.iter().filter_map(|&leaf| group.columns().get(leaf)) {
-                let has_mark = || summaries::have_mark(&reader, chunk).map_err(unreadable(name));
-                if contained(name, has_mark)? {
-                    return Ok(true);
-                }
-            }
+    /// The first few rows in which a column is blank, unless that is never or often.
+    fn rare_blanks(&self, place: usize) -> Result<Option<Vec<u64>>> {
+        let known = self.blanks_by_group(place).fold(0, u64::saturating_add);
+        if !(1..=1 + self.row_count() / ROWS_PER_BLANK).contains(&known) {
+            return Ok(None);
         }
-        Ok(false)
+        let rows = self.first_blanks(&[place])?;
+        // Nothing counts the empty texts, so they are judged by how soon they come.
+        let early = ROWS_WITH_BLANK as u64 * ROWS_PER_BLANK;
+        let come_soon = rows.len() == ROWS_WITH_BLANK && rows.iter().all(|&row| row < early);
+        let are_uncounted = known <= self.groups().count() as u64;
+        Ok(Some(rows).filter(|_| !(come_soon && are_uncounted)))
     }
 
-    /// Whether these columns of text have a mark of totals or a caption in these rows.
-    fn has_word_for_total(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
-        let is_word = |text: &str| {
-            let text = text.trim();
-            is_total_mark(text) || is_all(text.as_bytes()) || has_caption(&[text])
+    /// Those of these columns of text whose dictionary in a row group does not rule out a word for totals.
+    pub(super) fn texts_with_possible_words(
+        &self,
+        texts: &[usize],
+        group: usize,
+    ) -> Result<Vec<usize>> {
+        let reader = Arc::new(self.file.bytes()?.open()?);
+        let chunks = self.metadata.metadata().row_group(group).columns();
+        let may_have_word = |&place: &usize| {
+            let Some(chunk) = self.leaf_of(place).and_then(|leaf| chunks.get(leaf)) else {
+                return true;
+            };
+            let name = &self.file.name;
+            // What is wrong with a dictionary is reported when its column is decoded.
+            contained(name, || {
+                may_have_word(&reader, chunk).map_err(unreadable(name))
+            })
+            .unwrap_or(true)
         };
-        let mut has_word = false;
+        Ok(texts.iter().copied().filter(may_have_word).collect())
+    }
+
+    pub(super) fn strongest_word_in(
+        &self,
+        texts: &[usize],
+        rows: &Selection,
+    ) -> Result<Option<Word>> {
+        let mut strongest = None;
         self.with_columns(texts).for_each_batch(rows, |arrays| {
-            let texts = arrays
-                .iter()
-                .flatten()
-                .filter_map(|it| it.as_string_opt::<i32>());
-            has_word = has_word || texts.flatten().flatten().any(is_word);
-            Ok(())
+            strongest = strongest.max(arrays.iter().flatten().filter_map(strongest_word).max());
+            Ok(strongest != Some(Word::Clear))
         })?;
-        Ok(has_word)
+        Ok(strongest)
+    }
+
+    /// Whether these columns of text have a word for totals or a caption in these rows.
+    fn has_word_or_caption(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
+        let has_sign = |array: &ArrayRef| {
+            let mut values = array.as_string_opt::<i32>().into_iter().flatten().flatten();
+            strongest_word(array).is_some() || values.any(|text| has_caption(&[text]))
+        };
+        let mut is_found = false;
+        self.with_columns(texts).for_each_batch(rows, |arrays| {
+            is_found = arrays.iter().flatten().any(has_sign);
+            Ok(!is_found)
+        })?;
+        Ok(is_found)
     }
 
     /// Whether a few rows lack all of several labels, as the grand total of a query does. A column of
     /// numbers without NULL may hold a count.
     fn has_row_without_labels(&self, labels: &[usize]) -> Result<bool> {
-        let has_nulls = |place: usize| self.nulls_by_group(place).any(|nulls| nulls > 0);
         let mut labels = labels.to_vec();
-        labels.retain(|&place| has_nulls(place) || !self.stored_type(place).is_numeric());
+        labels
+            .retain(|&place| self.may_have_blanks(place) || !self.stored_type(place).is_numeric());
         labels.sort();
         labels.dedup();
-        Ok(labels.len() > 1 && (1..ROWS_WITH_NULL).contains(&self.first_nulls(&labels)?.len()))
+        Ok(labels.len() > 1 && (1..ROWS_WITH_BLANK).contains(&self.first_blanks(&labels)?.len()))
     }
 
-    /// The first few rows in which all these columns are NULL.
-    fn first_nulls(&self, places: &[usize]) -> Result<Vec<u64>> {
+    /// The first few rows in which all these columns are blank.
+    fn first_blanks(&self, places: &[usize]) -> Result<Vec<u64>> {
         let columns = self.with_columns(places);
-        let nulls_of = |&place: &usize| self.nulls_by_group(place).collect();
-        let nulls: Vec<Vec<u64>> = places.iter().map(nulls_of).collect();
+        let blanks_of = |&place: &usize| self.blanks_by_group(place).collect();
+        let blanks: Vec<Vec<u64>> = places.iter().map(blanks_of).collect();
         let mut found = Vec::new();
         let mut end: u64 = 0;
         for (group, count) in self.groups().enumerate() {
             let rows = end..end.saturating_add(count);
             let mut first = rows.start;
             end = rows.end;
-            if nulls.iter().any(|nulls| nulls[group] == 0) || found.len() == ROWS_WITH_NULL {
+            if blanks.iter().any(|blanks| blanks[group] == 0) || found.len() == ROWS_WITH_BLANK {
                 continue;
             }
             columns.for_each_batch(&Vec::from([rows]), |arrays| {
                 let arrays = || arrays.iter().flatten();
                 let count = arrays().next().map_or(0, |array| array.len());
-                let blank = (0..count).filter(|&row| arrays().all(|array| array.is_null(row)));
-                let room = ROWS_WITH_NULL - found.len();
+                let blank = (0..count).filter(|&row| arrays().all(|array| is_blank(array, row)));
+                let room = ROWS_WITH_BLANK - found.len();
                 found.extend(blank.take(room).map(|row| first.saturating_add(row as u64)));
                 first = first.saturating_add(count as u64);
-                Ok(())
+                Ok(found.len() < ROWS_WITH_BLANK)
             })?;
         }
         Ok(found)
@@ -279,12 +383,15 @@ impl ParquetFile {
         }
     }
 
-    /// Gives `visit` the arrays of all wanted columns in these rows.
+    /// Gives `visit` the arrays of all wanted columns in these rows, until it returns false.
     fn for_each_batch(
         &self,
         rows: &Selection,
-        mut visit: impl FnMut(&[Option<ArrayRef>]) -> Result<()>,
+        mut visit: impl FnMut(&[Option<ArrayRef>]) -> Result<bool>,
     ) -> Result<()> {
+        if self.columns.is_empty() || rows.is_empty() {
+            return Ok(());
+        }
         let name = &self.file.name;
         let all = Vec::from_iter(0..self.columns.len());
         let decoded = self.columns_to_decode(&all);
@@ -298,7 +405,7 @@ impl ParquetFile {
                 ranges.filter(|it| !it.is_empty()),
                 count as usize,
             );
-            if all.is_empty() || !selection.selects_any() {
+            if !selection.selects_any() {
                 continue;
             }
             let mut reader = self.batch_reader(group..group + 1, &decoded, Some(selection))?;
@@ -308,7 +415,9 @@ impl ParquetFile {
             {
                 let mut arrays = self.wanted_arrays(Some(&batch), &decoded, rows_before)?;
                 self.add_partitions(&all, batch.num_rows(), &mut arrays);
-                visit(&arrays)?;
+                if !visit(&arrays)? {
+                    return Ok(());
+                }
                 rows_before = rows_before.saturating_add(batch.num_rows() as u64);
             }
         }
@@ -362,7 +471,7 @@ impl<'a> Copier<'a> {
                 let cells = arrays.iter().enumerate().filter_map(cell_in);
                 spool.write_row(&cells.collect::<Vec<_>>())?;
             }
-            Ok(())
+            Ok(true)
         })?;
         Layout::of_parquet_copy(
             &file.file,
@@ -404,8 +513,13 @@ impl<'a> Copier<'a> {
     }
 }
 
+fn is_blank(array: &ArrayRef, row: usize) -> bool {
+    let texts = array.as_string_opt::<i32>();
+    array.is_null(row) || texts.is_some_and(|it| it.value(row).trim_ascii().is_empty())
+}
+
 /// The same rows in ranges that rise and do not overlap.
-fn merged(mut ranges: Vec<Range<u64>>) -> Selection {
+pub(super) fn merged(mut ranges: Vec<Range<u64>>) -> Selection {
     ranges.sort_by_key(|range| range.start);
     let mut merged = Selection::new();
     for range in ranges {

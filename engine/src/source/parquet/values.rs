@@ -63,31 +63,39 @@ pub(super) fn of_partition(
 }
 
 /// Reads the values that plainly fit the type, and leaves the others unset for the general parser.
-/// It does not look at which values are NULL.
-pub(super) fn read_quickly(array: &ArrayRef, rows: Range<usize>, ty: Type, out: &mut [Cell]) {
+/// True if none is left. It does not look at which values are NULL.
+pub(super) fn read_quickly(
+    array: &ArrayRef,
+    rows: Range<usize>,
+    ty: Type,
+    out: &mut [Cell],
+) -> bool {
     match (array.data_type(), ty) {
         (DataType::Int64, _) if let Some(exact) = rescaler(0, ty) => {
-            convert::<Int64Type>(array, rows, out, exact);
+            convert::<Int64Type>(array, rows, out, exact)
         }
         (DataType::Int32, _) if let Some(exact) = rescaler(0, ty) => {
-            convert::<Int32Type>(array, rows, out, |integer| exact(integer.into()));
+            convert::<Int32Type>(array, rows, out, |integer| exact(integer.into()))
         }
         (DataType::Decimal128(_, scale @ 0..), _)
             if let Some(exact) = rescaler(*scale as u8, ty) =>
         {
-            convert::<Decimal128Type>(array, rows, out, |digits| exact(digits.try_into().ok()?));
+            convert::<Decimal128Type>(array, rows, out, |digits| exact(digits.try_into().ok()?))
         }
         (DataType::Float64, Type::Float) => {
-            convert::<Float64Type>(array, rows, out, |float| Cell::from_float(float).ok());
+            convert::<Float64Type>(array, rows, out, |float| Cell::from_float(float).ok())
         }
         (DataType::Date32, Type::Date) => {
             let date = |day: i32| calendar::checked_day(day.into()).map(Cell::from);
-            convert::<Date32Type>(array, rows, out, date);
+            convert::<Date32Type>(array, rows, out, date)
         }
         (DataType::Utf8, Type::Text | Type::Char(_)) => {
-            read_short_texts(array.as_string(), rows, longest_quick_text(ty), out);
+            read_short_texts(array.as_string(), rows, longest_quick_text(ty), out)
         }
-        _ => out.fill(Cell::UNSET),
+        _ => {
+            out.fill(Cell::UNSET);
+            false
+        }
     }
 }
 
@@ -96,11 +104,15 @@ fn convert<T: ArrowPrimitiveType>(
     rows: Range<usize>,
     out: &mut [Cell],
     cell_of: impl Fn(T::Native) -> Option<Cell>,
-) {
+) -> bool {
     let values = &array.as_primitive::<T>().values()[rows];
+    let mut are_all_read = true;
     for (cell, &value) in out.iter_mut().zip(values) {
-        *cell = cell_of(value).unwrap_or(Cell::UNSET);
+        let read = cell_of(value);
+        are_all_read &= read.is_some();
+        *cell = read.unwrap_or(Cell::UNSET);
     }
+    are_all_read
 }
 
 /// A function from stored digits to a cell of this type. There is none if the type is not an exact
@@ -115,18 +127,37 @@ fn rescaler(stored_scale: u8, ty: Type) -> Option<impl Fn(i64) -> Option<Cell>> 
     })
 }
 
-/// A cell is loaded from a window of fixed size, so the last few texts of an array, which have too
-/// few bytes after them, are left unset too.
-fn read_short_texts(texts: &StringArray, rows: Range<usize>, longest: usize, out: &mut [Cell]) {
+/// A cell is loaded from a window of fixed size. The last few texts of an array have too few bytes
+/// after them, so theirs is filled up.
+fn read_short_texts(
+    texts: &StringArray,
+    rows: Range<usize>,
+    longest: usize,
+    out: &mut [Cell],
+) -> bool {
     let offsets = &texts.value_offsets()[rows.start..=rows.end];
+    let bytes = texts.value_data();
+    let mut are_all_read = true;
     for (cell, ends) in out.iter_mut().zip(offsets.windows(2)) {
-        let window = texts.value_data()[ends[0] as usize..].first_chunk();
+        let rest = &bytes[ends[0] as usize..];
         let length = (ends[1] - ends[0]) as usize;
-        *cell = match window {
-            Some(window) if (1..=longest).contains(&length) => Cell::from_window(*window, length),
-            _ => Cell::UNSET,
+        *cell = match rest.first_chunk() {
+            _ if !(1..=longest).contains(&length) => {
+                are_all_read = false;
+                Cell::UNSET
+            }
+            Some(window) => Cell::from_window(*window, length),
+            None => Cell::from_window(filled_up(rest), length),
         };
     }
+    are_all_read
+}
+
+#[cold]
+fn filled_up<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let mut window = [0; N];
+    window[..bytes.len()].copy_from_slice(bytes);
+    window
 }
 
 pub(super) fn is_moment(array: &ArrayRef) -> bool {

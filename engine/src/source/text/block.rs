@@ -220,6 +220,7 @@ impl Block {
             padded,
             lines: bytes,
             first_line,
+            hints: Default::default(),
         })
     }
 

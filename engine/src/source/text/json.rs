@@ -18,12 +18,39 @@ use crate::source::plain_name;
 /// Which fields take which keys.
 pub(super) struct JsonFields {
     /// The fields under the plain name of their key. Several may read the same one.
-    pub by_key: HashMap<String, Vec<usize>>,
+    by_key: HashMap<String, Vec<usize>>,
+    /// The keys as the first lines write them, each with its fields. Most lines have just these, in
+    /// this order, and then no name has to be made plain and looked up.
+    usual: Vec<(String, Vec<usize>)>,
     /// The source's decimal mark.
-    pub decimal: char,
+    decimal: char,
 }
 
 impl JsonFields {
+    pub fn new<'a>(
+        by_key: HashMap<String, Vec<usize>>,
+        written_keys: impl Iterator<Item = &'a String>,
+        decimal: char,
+    ) -> JsonFields {
+        let with_fields = |key: &String| {
+            let fields = by_key.get(&plain_name(key)).cloned();
+            (key.clone(), fields.unwrap_or_default())
+        };
+        JsonFields {
+            usual: written_keys.map(with_fields).collect(),
+            by_key,
+            decimal,
+        }
+    }
+
+    /// The fields of a key, which stands at this place in its line.
+    fn fields_of(&self, key: &str, place: usize) -> &[usize] {
+        match self.usual.get(place) {
+            Some((usual, fields)) if usual == key => fields,
+            _ => self.by_key.get(&plain_name(key)).map_or(&[], Vec::as_slice),
+        }
+    }
+
     /// Fills the cells of the fields whose keys the line has.
     pub fn split<'a>(&self, line: &'a str, cells: &mut [Cow<'a, str>]) -> Vec<Fault> {
         let members = match members(line) {
@@ -32,11 +59,8 @@ impl JsonFields {
         };
         let mut faults = Vec::new();
         let mut is_filled = vec![false; cells.len()];
-        for Member { key, value } in members {
-            let Some(fields) = self.by_key.get(&plain_name(&key)) else {
-                continue;
-            };
-            for &field in fields {
+        for (place, Member { key, value }) in members.into_iter().enumerate() {
+            for &field in self.fields_of(&key, place) {
                 if mem::replace(&mut is_filled[field], true) {
                     let why = format!("the key {} stands twice", quoted(&key));
                     faults.push(Fault::of_field(field, why));
@@ -73,7 +97,7 @@ fn value_text(value: &str, decimal: char) -> serde_json::Result<Cow<'_, str>> {
 }
 
 pub(super) struct Member<'a> {
-    pub key: String,
+    pub key: Cow<'a, str>,
     /// The value's JSON, exactly as it is written.
     value: &'a str,
 }
@@ -83,6 +107,11 @@ pub(super) fn members(line: &str) -> serde_json::Result<Vec<Member<'_>>> {
     let Members(members) = serde_json::from_str(line)?;
     Ok(members)
 }
+
+/// Only as a field is a text borrowed where it has no escapes.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// It is its own visitor, which gathers the members.
 struct Members<'a>(Vec<Member<'a>>);
@@ -101,7 +130,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((key, raw)) = map.next_entry::<String, &RawValue>()? {
+        while let Some((Key(key), raw)) = map.next_entry::<Key, &RawValue>()? {
             let value = raw.get();
             self.0.push(Member { key, value });
         }

@@ -21,6 +21,12 @@ const SIDES: [&str; 10] = [
     "s", "h", "d", "c", "dr", "cr", "debit", "credit", "soll", "haben",
 ];
 
+#[rustfmt::skip]
+const COMMON_CURRENCIES: [&str; 24] = [
+    "AED", "AUD", "BAM", "BGN", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "EUR", "GBP", "HUF", "INR",
+    "JPY", "MXN", "NOK", "PLN", "RON", "RSD", "SEK", "SGD", "USD", "ZAR",
+];
+
 #[derive(Clone, Copy)]
 pub(super) struct Judge<'a> {
     pub layout: &'a Layout,
@@ -38,6 +44,10 @@ pub(super) fn is_unit(cell: &str) -> bool {
     let is_of_word = |it: char| it.is_ascii_digit() || it.is_ascii_lowercase();
     let is_code = cell.chars().count() <= LONGEST_UNIT && !is_letter && !cell.contains(is_of_word);
     is_code || SMALL_UNITS.iter().any(|it| it.eq_ignore_ascii_case(cell))
+}
+
+pub(crate) fn is_common_currency(cell: &[u8]) -> bool {
+    COMMON_CURRENCIES.iter().any(|code| code.as_bytes() == cell)
 }
 
 pub(super) fn is_side(cell: &str) -> bool {

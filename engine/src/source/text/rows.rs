@@ -1,5 +1,6 @@
 //! A block that has been split into rows, of which some may be no records.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::grid::{Grid, Record};
@@ -7,6 +8,7 @@ use super::judge::Judge;
 use super::package::TextPackage;
 use super::padded::trimmed;
 use super::quick::MARGIN;
+use super::totals::Hints;
 use super::{Cells, Layout};
 use crate::source::currency_signs::SignsMet;
 
@@ -22,6 +24,8 @@ pub(super) struct Rows<'a> {
     pub lines: &'a [u8],
     /// The line of the file that is the grid's line 0.
     pub first_line: u64,
+    /// What the block may have of the words for totals, once that has been looked for.
+    pub hints: OnceCell<Hints>,
 }
 
 impl<'a> Rows<'a> {

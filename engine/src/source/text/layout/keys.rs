@@ -52,7 +52,8 @@ fn add_keys(line: &[u8], keys: &mut Keys) {
         return;
     };
     for member in members {
-        keys.entry(plain_name(&member.key)).or_insert(member.key);
+        keys.entry(plain_name(&member.key))
+            .or_insert_with(|| member.key.into());
     }
 }
 
@@ -128,10 +129,8 @@ impl<'a> WantedKeys<'a> {
             key_of(column, &self.keys).unwrap_or_else(|| plain_name(&column.names[0]))
         };
         let others = others.iter().map(|other| plain_name(other));
-        JsonFields {
-            by_key: places_by_name(self.wanted.iter().map(key).chain(others)),
-            decimal,
-        }
+        let by_key = places_by_name(self.wanted.iter().map(key).chain(others));
+        JsonFields::new(by_key, self.keys.values(), decimal)
     }
 }
 

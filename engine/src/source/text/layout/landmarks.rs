@@ -9,7 +9,7 @@ use super::footer::start_of_last_lines;
 use super::{Layout, Style};
 use crate::error::{Error, Result};
 use crate::source::text::Cells;
-use crate::source::text::judge::{Judge, cell_at};
+use crate::source::text::judge::{Judge, cell_at, is_common_currency};
 use crate::source::text::sieve::{Title, is_furniture, is_skipped};
 use crate::source::text::totals::{Strength, has_balance_caption, mark_of_row};
 
@@ -19,12 +19,6 @@ const SAMPLE_BYTES: [u64; 3] = [1 << 11, 1 << 15, 1 << 20];
 /// So many lines may stand above the header as titles, and below the last amount as notes.
 const MOST_TITLES: usize = 50;
 const MOST_NOTES: u64 = 12;
-
-#[rustfmt::skip]
-const COMMON_CURRENCIES: [&str; 24] = [
-    "AED", "AUD", "BAM", "BGN", "BRL", "CAD", "CHF", "CNY", "CZK", "DKK", "EUR", "GBP", "HUF", "INR",
-    "JPY", "MXN", "NOK", "PLN", "RON", "RSD", "SEK", "SGD", "USD", "ZAR",
-];
 
 #[derive(Default)]
 pub(in crate::source::text) struct Landmarks {
@@ -166,7 +160,7 @@ impl Layout {
                 let rows: Vec<Vec<&str>> = excerpt.rows().collect();
                 let has_currency = |&column: &usize| {
                     rows.iter()
-                        .any(|row| COMMON_CURRENCIES.contains(&cell_at(row, column)))
+                        .any(|row| is_common_currency(cell_at(row, column).as_bytes()))
                 };
                 self.landmarks.currencies = (0..self.width).filter(has_currency).collect();
                 let narrowest = excerpt.widths().filter(|&width| width >= self.width).min();

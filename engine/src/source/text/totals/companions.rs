@@ -55,6 +55,15 @@ pub(super) fn is_companion(
         || others.iter().enumerate().any(is_ratio)
 }
 
+/// Whether a figure is the mean of amounts that differ. Both it and they may have been rounded, by a
+/// digit or to whole numbers, but rounding does not explain more than one part in two hundred.
+pub(super) fn is_mean(digits: i128, sum: &Sum, amount: &PlacedField) -> bool {
+    let mean = sum.total as f64 / sum.filled as f64;
+    let is_close = (mean - digits as f64).abs() <= mean.abs() / 200.0;
+    let one = decimal::power(places(amount));
+    sum.least < digits && digits < sum.most && is_close && rounds_to(mean, digits, one)
+}
+
 /// Whether a quotient gives these digits, to the places that they show. `one` is the digits of 1.
 pub(super) fn rounds_to(quotient: f64, digits: i128, one: i128) -> bool {
     let mut last_place = 1;

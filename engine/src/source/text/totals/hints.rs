@@ -1,28 +1,53 @@
-//! Rules out, at the speed of the vector scan, that a block has a mark of totals.
+//! Rules out, at the speed of the vector scan, that a block has a mark of totals or the word All.
 //!
-//! Each mark has one of eight short texts in it, and each of those has a bit. For each of four bytes
-//! in a row, a table gives the bits of the texts that have that byte there, in either letter case.
-//! A bit that is left in all four belongs to a text that starts at the first. AVX-512 looks up 64
+//! Each of those has one of a few short texts in it, and each text has one of eight bits. For each of
+//! four bytes in a row, a table gives the bits of the texts that have that byte there, in either letter
+//! case. A bit that is left in all four belongs to a text that starts at the first. AVX-512 looks up 64
 //! bytes in such a table at once.
 
-/// Every mark has one of these in it.
+/// The texts with their bits. Two that share one raise a false alarm for their mixtures. A space
+/// stands for any byte that is no letter.
 #[cfg(any(target_arch = "x86_64", test))]
-const HINTS: [&[u8]; 8] = [
-    b"sald", b"tota", b"sum", b"somm", b"sult", b"gesa", b"rgeb", b"*",
+#[rustfmt::skip]
+const HINTS: [(&[u8], u8); 9] = [
+    (b"sald", 1), (b"sult", 1), (b"tota", 2), (b"sum", 4), (b"somm", 8), (b"gesa", 16), (b"rgeb", 32),
+    (b"*", 64), (b" all", ALL_BIT),
 ];
 
-/// False only if the bytes have no mark. Without the instructions it cannot tell, and gives true.
-#[allow(
-    unsafe_code,
-    reason = "only `unsafe` can call a function whose instructions are chosen at run time"
-)]
-pub(super) fn may_have_mark(bytes: &[u8]) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi") {
-        // SAFETY: the condition has checked that this processor has the function's instructions.
-        return unsafe { x86::has_hint(bytes) };
+#[cfg(any(target_arch = "x86_64", test))]
+const ALL_BIT: u8 = 128;
+
+/// What some bytes may have. Without the instructions that is anything.
+#[derive(Clone, Copy)]
+pub(crate) struct Hints {
+    pub of_mark: bool,
+    /// At the start of a word.
+    pub of_all: bool,
+}
+
+impl Hints {
+    #[allow(
+        unsafe_code,
+        reason = "only `unsafe` can call a function whose instructions are chosen at run time"
+    )]
+    pub fn of(bytes: &[u8]) -> Hints {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi") {
+            // SAFETY: the condition has checked that this processor has the function's instructions.
+            let bits = unsafe { x86::bits_of_hints(bytes) };
+            let starts_with_all = bytes
+                .get(..3)
+                .is_some_and(|it| it.eq_ignore_ascii_case(b"all"));
+            return Hints {
+                of_mark: bits & !ALL_BIT != 0,
+                of_all: bits & ALL_BIT != 0 || starts_with_all,
+            };
+        }
+        Hints {
+            of_mark: !bytes.is_empty(),
+            of_all: !bytes.is_empty(),
+        }
     }
-    !bytes.is_empty()
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -46,12 +71,14 @@ mod x86 {
         let mut tables = [[0; 128]; DEPTH];
         let mut entry = 0;
         while entry < DEPTH * 128 * HINTS.len() {
-            let hint = entry % HINTS.len();
-            let byte = entry / HINTS.len() % 128;
+            let (text, bit) = HINTS[entry % HINTS.len()];
+            let byte = (entry / HINTS.len() % 128) as u8;
             let depth = entry / HINTS.len() / 128;
-            if depth >= HINTS[hint].len() || (byte as u8).to_ascii_lowercase() == HINTS[hint][depth]
+            if depth >= text.len()
+                || text[depth] == byte.to_ascii_lowercase()
+                || (text[depth] == b' ' && !byte.is_ascii_alphabetic())
             {
-                tables[depth][byte] |= 1 << hint;
+                tables[depth][byte as usize] |= bit;
             }
             entry += 1;
         }
@@ -59,7 +86,7 @@ mod x86 {
     };
 
     #[target_feature(enable = "avx512bw,avx512vbmi")]
-    pub fn has_hint(bytes: &[u8]) -> bool {
+    pub fn bits_of_hints(bytes: &[u8]) -> u8 {
         let tables: [[__m512i; 2]; DEPTH] = cast(TABLES);
         let hints_in = |window: &[u8; WINDOW]| {
             let mut bits = _mm512_set1_epi8(-1);
@@ -80,7 +107,8 @@ mod x86 {
             window[..end.len()].copy_from_slice(end);
             found = _mm512_or_si512(found, hints_in(&window));
         }
-        _mm512_test_epi8_mask(found, found) != 0
+        let lanes: [u8; CHUNK] = cast(found);
+        lanes.into_iter().fold(0, |bits, lane| bits | lane)
     }
 }
 
@@ -93,7 +121,7 @@ mod tests {
     fn each_word_for_totals_has_a_hint() {
         for word in TOTAL_WORDS {
             let word = word.to_ascii_lowercase();
-            let has = |hint: &&[u8]| {
+            let has = |(hint, _): &(&[u8], u8)| {
                 word.as_bytes()
                     .windows(hint.len())
                     .any(|part| part == *hint)
@@ -108,8 +136,18 @@ mod tests {
             for before in 0..140 {
                 for after in [0, 1, 70] {
                     let text = format!("{}{mark}{}", "1".repeat(before), ",".repeat(after));
-                    assert!(may_have_mark(text.as_bytes()), "{text}");
+                    assert!(Hints::of(text.as_bytes()).of_mark, "{text}");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn all_is_found_wherever_it_stands() {
+        for word in ["All", "ALL", "alle"] {
+            for before in 0..140 {
+                let text = format!("{}{word}\n", ",".repeat(before));
+                assert!(Hints::of(text.as_bytes()).of_all, "{text}");
             }
         }
     }

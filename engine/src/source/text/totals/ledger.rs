@@ -9,8 +9,9 @@
 
 use std::collections::BTreeMap;
 
+use super::companions::is_mean;
 use super::comparison::is_telling;
-use super::complaints::wrong_total;
+use super::complaints::{doubtful_total, wrong_total};
 use super::mark::Strength;
 use super::tally::{Entry, Figure, Kind, MarkedRow, Role, Sums, places};
 use crate::error::{Error, Result};
@@ -50,6 +51,9 @@ pub(in crate::source::text) struct Ledger<'a> {
     /// Why the file is refused, unless the row that has looked like its last comes again.
     refusal_at_end: Option<Error>,
     last_marked_line: u64,
+    /// How many clearly marked rows have been taken for records, and the first of them.
+    clear_rows: u64,
+    first_clear_row: Option<MarkedRow>,
 }
 
 pub(super) struct Start {
@@ -85,6 +89,8 @@ impl<'a> Ledger<'a> {
             has_record_like_last: false,
             refusal_at_end: None,
             last_marked_line: 0,
+            clear_rows: 0,
+            first_clear_row: None,
         };
         ledger.add_start();
         ledger
@@ -144,7 +150,11 @@ impl<'a> Ledger<'a> {
             if starts_with_mark {
                 self.refuse_spread_totals()?;
             }
-            return self.refuse_wrong_last_total();
+            self.refuse_wrong_last_total()?;
+            return match &self.first_clear_row {
+                Some(row) if self.clear_rows == 1 => self.refuse_margin(row),
+                _ => Ok(()),
+            };
         }
         let (line, complaint) = match (self.unconfirmed.first(), self.unconfirmed_subtotal) {
             (Some(row), _) => (row.line, row.complaint.as_str()),
@@ -266,6 +276,43 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Fails if a row holds the mean of the records so far, with it or without. Among many customers
+    /// named Total one would by chance, so only the first marked row is tried.
+    fn refuse_mean(&self, row: &MarkedRow) -> Result<()> {
+        let mut witnesses = witnesses(row);
+        let amounts = &self.layout.amounts;
+        if !witnesses.any(|(it, digits)| is_mean(digits, &self.sums.columns[it], &amounts[it])) {
+            return Ok(());
+        }
+        let finding = format!("{} holds the mean of the records", row.description);
+        let place = self.layout.place(row.line);
+        Err(doubtful_total(
+            &place,
+            &finding,
+            "a record may do so by chance",
+        ))
+    }
+
+    /// The file's only marked row may be the margin of a table that has been sorted. A weighted mean
+    /// lies anywhere among the records, so it shows only in a row that lacks their labels.
+    fn refuse_margin(&self, row: &MarkedRow) -> Result<()> {
+        self.refuse_mean(row)?;
+        let is_within = |(column, digits): (usize, i128)| {
+            let sum = &self.sums.columns[column];
+            sum.least < digits && digits < sum.most
+        };
+        if !row.has_only_mark || !witnesses(row).any(is_within) {
+            return Ok(());
+        }
+        let finding = format!("{} looks like the margin of a pivot table", row.description);
+        let doubt = "its figures cannot be checked, as a weighted mean cannot";
+        Err(doubtful_total(
+            &self.layout.place(row.line),
+            &finding,
+            doubt,
+        ))
+    }
+
     /// Whether a row that holds a sum could as well be a record that does so by chance. A total that
     /// has a record's labels shows its group: "Shell Total" names it, and "Total Energies" does not.
     fn may_be_record(&self, row: &MarkedRow, start: &Start) -> bool {
@@ -346,6 +393,13 @@ impl<'a> Ledger<'a> {
             self.add_record(row);
             return Ok(());
         }
+        if is_clear && self.purpose == Purpose::Refuse {
+            self.clear_rows += 1;
+            if self.clear_rows == 1 {
+                self.refuse_mean(row)?;
+                self.first_clear_row = Some(row.clone());
+            }
+        }
         self.doubt(row, self.complaint(row));
         self.add_record(row);
         if self.purpose == Purpose::Refuse && row.kind == Kind::Last {
@@ -390,4 +444,12 @@ impl<'a> Ledger<'a> {
             filled,
         });
     }
+}
+
+/// A row's figures that can show it to be a total, with their columns.
+fn witnesses(row: &MarkedRow) -> impl Iterator<Item = (usize, i128)> {
+    let figures = row.figures.iter().enumerate();
+    figures.filter_map(|(column, figure)| {
+        Some((column, figure.filter(|it| it.role == Role::Witness)?.digits))
+    })
 }

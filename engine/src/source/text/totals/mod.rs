@@ -24,12 +24,14 @@ mod tally;
 mod unmarked;
 
 pub(crate) use complaints::{HasTotals, WrongTotal};
+pub(crate) use hints::Hints;
 pub(super) use ledger::{Ledger, Purpose};
 pub(super) use mark::{Strength, mark_of_row};
 pub(crate) use mark::{is_clear_total_mark, is_total_mark};
+pub(crate) use search::has_marked_total;
 pub(super) use search::{Searches, has_bare_subtotals, refuse_totals, unmarked};
+pub(crate) use sighting::find_part_of_mark;
 pub(super) use sighting::has_mark;
-pub(crate) use sighting::has_part_of_mark;
 pub(super) use tally::tally;
 pub(super) use unmarked::Unmarked;
 pub(crate) use unmarked::{excerpt_hints_at_totals, has_balance_caption, has_caption};

@@ -73,6 +73,11 @@ pub(in crate::source::text) fn refuse_totals(
     }
 }
 
+/// Whether a file would be refused for a row with a mark, or cannot be read to tell.
+pub(crate) fn has_marked_total(layout: &Layout, cells: &Cells) -> bool {
+    refuse_totals(layout, cells, &NONE_FOUND, true).is_err()
+}
+
 /// Whether rows that only lack a label must be tried as subtotals. That is so if the file's last row
 /// has no label either, and does not add up otherwise.
 pub(in crate::source::text) fn has_bare_subtotals(layout: &Layout, cells: &Cells) -> bool {

@@ -10,7 +10,7 @@ use memchr::memchr_iter;
 use regex::bytes::{Match, Regex};
 use rulefold_rules::model::Format;
 
-use super::hints::may_have_mark;
+use super::hints::Hints;
 use super::mark::{TOTAL_WORDS, mark_of_row};
 use crate::source::text::layout::Style;
 use crate::source::text::line_ends::count_lines;
@@ -21,14 +21,24 @@ const STEMS: [&str; 8] = [
     "saldo", "tota", "sum", "somme", "result", "sultat", "gesamt", "ergebnis",
 ];
 
+static ANY_STEM: LazyLock<Regex> = LazyLock::new(|| any_of(&STEMS));
+static ANY_STEM_OR_STAR: LazyLock<Regex> =
+    LazyLock::new(|| any_of(&[&STEMS[..], &["[*]"]].concat()));
+
+/// All or Alle, at the end of a cell.
+static ALL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\b(All|ALL|all)[eE]? *([^\w ]|$)").expect("this is a pattern")
+});
+
 /// Every mixture of letter cases would make too many texts for a vector search.
-static ANY_STEM: LazyLock<Regex> = LazyLock::new(|| {
-    let in_each_case = |stem: &str| {
+fn any_of(stems: &[&str]) -> Regex {
+    let in_each_case = |stem: &&str| {
         let capitals = stem.to_ascii_uppercase();
         format!("{stem}|{capitals}|{}{}", &capitals[..1], &stem[1..])
     };
-    Regex::new(&STEMS.map(in_each_case).join("|")).expect("letters and bars make a pattern")
-});
+    let texts: Vec<String> = stems.iter().map(in_each_case).collect();
+    Regex::new(&texts.join("|")).expect("letters and bars make a pattern")
+}
 
 /// Whether one of the rows has a mark, so that its file must be added up.
 pub(in crate::source::text) fn has_mark(rows: &Rows) -> bool {
@@ -39,24 +49,39 @@ pub(in crate::source::text) fn has_mark(rows: &Rows) -> bool {
     !rows.layout.amounts.is_empty() && places_of_sightings(rows).into_iter().any(is_marked)
 }
 
-/// False if no text among these bytes can be a mark.
-pub(crate) fn has_part_of_mark(bytes: &[u8]) -> bool {
-    bytes.contains(&b'*') || ANY_STEM.is_match(bytes)
+/// The first place among these bytes at which a text may be a mark.
+pub(crate) fn find_part_of_mark(bytes: &[u8]) -> Option<usize> {
+    ANY_STEM_OR_STAR.find(bytes).map(|part| part.start())
+}
+
+/// False if none of the rows has a cell with the word All.
+pub(super) fn may_have_all(rows: &Rows) -> bool {
+    // Fixed widths may put a letter right before a cell.
+    let is_delimited = matches!(rows.layout.style, Style::Delimited(_));
+    (!is_delimited || hints(rows).of_all) && ALL.is_match(rows.text.as_bytes())
+}
+
+/// A key of JSON may be named "total", so there the values are searched.
+fn searched_bytes<'a>(rows: &Rows<'a>) -> &'a [u8] {
+    if rows.layout.format == Format::Jsonl {
+        rows.text.as_bytes()
+    } else {
+        rows.lines
+    }
+}
+
+fn hints(rows: &Rows) -> Hints {
+    *rows.hints.get_or_init(|| Hints::of(searched_bytes(rows)))
 }
 
 /// The places of all rows with a mark, and of a few others, in rising order.
 pub(super) fn places_of_sightings(rows: &Rows) -> Vec<usize> {
-    // A key of JSON may be named "total", so there the values are searched.
-    let searches_values = rows.layout.format == Format::Jsonl;
-    let bytes = if searches_values {
-        rows.text.as_bytes()
-    } else {
-        rows.lines
-    };
-    if !may_have_mark(bytes) {
+    if !hints(rows).of_mark {
         return Vec::new();
     }
-    // Only in those and in delimited text do a byte's neighbours show where its cell ends.
+    let bytes = searched_bytes(rows);
+    let searches_values = rows.layout.format == Format::Jsonl;
+    // Only in JSON's values and in delimited text do a byte's neighbours show where its cell ends.
     let shows_cells = searches_values || matches!(rows.layout.style, Style::Delimited(_));
     let stems = ANY_STEM.find_iter(bytes);
     let words = stems.filter(|stem| !shows_cells || is_in_total_word(bytes, stem));

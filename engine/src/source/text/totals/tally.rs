@@ -45,6 +45,7 @@ pub(in crate::source::text) struct Sum {
 }
 
 /// A row that is a total if it holds a sum.
+#[derive(Clone)]
 pub(in crate::source::text) struct MarkedRow {
     /// Its place among the block's rows.
     pub place: usize,

@@ -1,7 +1,8 @@
 //! Finds the rows that are no records, although they have no mark of totals.
 //!
 //! These are `subtotals` that lack a label and follow their records, the `levels` of a query's
-//! totals in any order, and the `balances`, `openings` and `statistics` that their `caption` shows.
+//! totals in any order, the `margins` of a pivot table, and the `balances`, `openings` and
+//! `statistics` that their `caption` shows.
 //! Any one of them could be a record, so the evidence of the whole file is weighed.
 //!
 //! That takes a pass of its own. It is made only if a sample from each end raises a suspicion, or if
@@ -12,6 +13,7 @@ mod blanks;
 mod caption;
 mod evidence;
 mod levels;
+mod margins;
 mod openings;
 mod postings;
 mod row;
@@ -33,6 +35,7 @@ use self::balances::Balances;
 use self::blanks::Blanks;
 use self::caption::Caption;
 use self::levels::Levels;
+use self::margins::Margins;
 use self::openings::{Openings, Total};
 use self::row::Row;
 use self::statistics::Statistics;
@@ -64,6 +67,8 @@ pub(in crate::source::text) struct Unmarked {
     /// The blanks that its totals have, and the place of one of them.
     blanks: Vec<Blanks>,
     first_place: Option<String>,
+    /// The columns in which any row is empty. In the others a blank is the word All.
+    empty: Blanks,
     /// Why it is refused, unless totals are skipped.
     pub refusal: Option<Error>,
     /// Why it is refused even then.
@@ -170,6 +175,7 @@ pub(crate) fn excerpt_hints_at_totals(
     let watch = Watch {
         columns,
         column_of_last_resort: None,
+        seeks_all: true,
     };
     for_each_block(
         excerpt,
@@ -244,6 +250,9 @@ struct Walk {
     unreadable: Option<String>,
     subtotals: Subtotals,
     levels: Levels,
+    /// One for each sheet so far.
+    margins: Vec<Margins>,
+    empty: Blanks,
     balances: Balances,
     openings: Openings,
     statistics: Statistics,
@@ -258,6 +267,8 @@ impl Walk {
             rows: 0,
             unreadable: None,
             levels: Levels::default(),
+            margins: Vec::new(),
+            empty: Blanks::NONE,
             balances: Balances::new(&running),
             openings: Openings::default(),
             statistics: Statistics::new(layout),
@@ -277,6 +288,7 @@ impl Walk {
         self.subtotals.start_sheet(layout, &self.running);
         self.balances.start_sheet(&self.running);
         self.openings.start_sheet();
+        self.margins.push(Margins::new(layout));
         self.statistics.start_sheet(layout);
     }
 
@@ -318,6 +330,10 @@ impl Walk {
         if is_marked {
             self.subtotals.take_marked_total(row, &self.running);
             return self.statistics.note_total();
+        }
+        self.empty = self.empty.with_empty_cells(row);
+        if let Some(margins) = self.margins.last_mut() {
+            margins.take(row, &self.subtotals);
         }
         self.levels.take(row, &self.subtotals.witnesses);
         if self.subtotals.take(row, &mut self.running) {
@@ -368,7 +384,10 @@ impl Walk {
         self.balances.end_records(&self.running);
         self.subtotals.close_heading(&self.running);
         let has_included_sums = self.subtotals.has_included_sums();
-        let mut unmarked = Unmarked::default();
+        let mut unmarked = Unmarked {
+            empty: self.empty,
+            ..Unmarked::default()
+        };
         self.subtotals.report(&mut unmarked);
         if let (Some(failure), Some(cause)) = (&mut unmarked.failure, &self.unreadable) {
             *failure = with_cause(failure, cause);
@@ -377,6 +396,11 @@ impl Walk {
             self.levels.report(&mut unmarked);
         }
         unmarked.subtotals.sort();
+        if !has_included_sums {
+            self.margins
+                .into_iter()
+                .for_each(|it| it.report(&mut unmarked));
+        }
         self.balances.report(&mut unmarked);
         if self.running.records > 0 {
             self.openings.report(&mut unmarked, self.reads_captions);
@@ -387,6 +411,11 @@ impl Walk {
 }
 
 impl Unmarked {
+    /// Whether the row on this line has been found to be no record.
+    fn has_line(&self, line: u64) -> bool {
+        self.lines.contains(&line) || self.subtotals.binary_search(&line).is_ok()
+    }
+
     /// Keeps the first reason for which the file is refused.
     fn refuse(&mut self, place: &str, finding: &str) {
         self.first_place.get_or_insert_with(|| place.into());

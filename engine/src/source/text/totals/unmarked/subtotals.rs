@@ -490,6 +490,12 @@ impl Subtotals {
         self.new_labels(row).all(|(place, _)| place == column)
     }
 
+    /// Whether the row's cell is the last label that its column has had, if it has had any.
+    pub fn repeats_label(&self, row: &Row, column: usize) -> bool {
+        let last = &self.columns[column].label;
+        last.is_empty() || last == row.bytes(column)
+    }
+
     pub fn has_possible_total_above(&self) -> bool {
         self.possible_total.is_some()
     }

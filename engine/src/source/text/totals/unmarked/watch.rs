@@ -3,13 +3,13 @@
 //! A total lacks the label that changes most often from record to record, or else has its caption
 //! there and lacks the next. So just those are watched, among the columns that the ends show to be
 //! filled. The scan has noted whether a block has blank cells at all, and only then are its rows
-//! looked at.
+//! looked at. The word All is sought in every column, as a mark is.
 
 use std::cmp::Reverse;
 
 use rulefold_rules::model::Totals;
 
-use super::blanks::Blanks;
+use super::blanks::{Blanks, says_all};
 use super::caption::{Caption, Side};
 use super::{Row, Unmarked, samples};
 use crate::error::{Error, Result};
@@ -18,6 +18,7 @@ use crate::source::text::layout::Ending;
 use crate::source::text::rows::Rows;
 use crate::source::text::totals::mark::mark_of_row;
 use crate::source::text::totals::search::for_each_block;
+use crate::source::text::totals::sighting::may_have_all;
 use crate::source::text::totals::tally::{is_money, read_figures};
 use crate::source::text::{Cells, Layout};
 
@@ -31,6 +32,7 @@ pub(in crate::source::text::totals) struct Watch {
     pub(super) columns: Vec<usize>,
     /// Where each label is often blank, only a row without any stands out. It lacks this one too.
     pub(super) column_of_last_resort: Option<usize>,
+    pub(super) seeks_all: bool,
 }
 
 /// What the samples show of a column.
@@ -50,11 +52,17 @@ impl Watch {
             return Watch::default();
         }
         // What is wrong with a sample is reported in its turn, when its block is read.
-        Watch::by_samples(layout, cells).unwrap_or_default()
+        Watch {
+            seeks_all: true,
+            ..Watch::by_samples(layout, cells).unwrap_or_default()
+        }
     }
 
     /// Whether one of the rows gives reason to go through the whole file.
     pub fn sees_possible_total(&self, rows: &Rows) -> bool {
+        if self.seeks_all && has_all(rows) {
+            return true;
+        }
         if self.all_columns().next().is_none() || self.are_certainly_filled(rows) {
             return false;
         }
@@ -95,7 +103,8 @@ impl Watch {
 
     /// Totals are skipped only in the blocks in which one is seen, so none may escape the watch.
     pub fn check_sees_all(&self, found: &Unmarked, cells: &Cells) -> Result<()> {
-        let is_seen = |blanks: &Blanks| self.columns.iter().any(|&column| blanks.has(column));
+        let is_watched = |column: usize| self.columns.contains(&column) || !found.empty.has(column);
+        let is_seen = |blanks: &Blanks| blanks.columns().any(is_watched);
         let skips = cells.settings().totals == Some(Totals::Skip);
         match &found.first_place {
             Some(place) if skips && !found.blanks.iter().all(is_seen) => {
@@ -164,8 +173,14 @@ impl Watch {
         Ok(Watch {
             columns: labels,
             column_of_last_resort,
+            ..Watch::default()
         })
     }
+}
+
+fn has_all(rows: &Rows) -> bool {
+    let is_in = |&record: &Record| (0..rows.layout.width).any(|it| says_all(rows, record, it));
+    may_have_all(rows) && rows.grid.records.iter().any(is_in)
 }
 
 /// False for a row whose labels show it to be a record.

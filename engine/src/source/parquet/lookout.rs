@@ -1,0 +1,267 @@
+//! Looks out for totals between the two ends of a Parquet file, while its row groups are read.
+//!
+//! The columns that the load decodes are searched for `words` in passing. To decode the others as
+//! well would cost what reading few columns saves. But a total is large beside the sum of all rows
+//! before it, and after the first few hundred rows hardly a record is. So the amounts are added up in
+//! passing, and only the stretches of rows with so large an amount are decoded in full. A word that
+//! could be a name counts only there, too.
+//!
+//! No thread waits for another. Each leaves its notes, and the one that completes the row groups so
+//! far goes through those that are waiting.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
+use arrow_schema::DataType;
+
+use super::totals::{Search, Selection, merged};
+use super::words::{Word, strongest_word};
+use super::{ParquetFile, ParquetPackage};
+use crate::error::Result;
+use crate::rows::Visit;
+use crate::runtime::locked;
+use crate::source::currency_signs::SignsMet;
+use crate::source::text::Cells;
+
+const STRETCH_ROWS: usize = 128;
+
+/// The rows before a total add up to at most so many times its amount. That is once for a subtotal,
+/// and more for a total among those of other currencies or levels.
+const MOST_TIMES: usize = 64;
+
+/// One pass over some row groups of a file.
+pub(in crate::source) struct Lookout<'a> {
+    file: &'a ParquetFile,
+    search: &'a Search,
+    cells: &'a Cells<'a>,
+    /// A task that starts in the middle of the file does not know the sums before it.
+    starts_at_top: bool,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    /// The first row group that is not in the sums.
+    next: usize,
+    /// One for each amount.
+    sums: Vec<f64>,
+    waiting: BTreeMap<usize, Notes>,
+}
+
+/// What reading a row group has shown.
+struct Notes {
+    /// The places of the columns that may have a word, which counts beside a large amount.
+    texts: Vec<usize>,
+    stretches: Vec<Range<u64>>,
+    /// For each amount, its figures in each stretch.
+    amounts: Vec<Vec<Figures>>,
+}
+
+/// They are only compared by their size, so floats are exact enough.
+#[derive(Clone, Copy)]
+struct Figures {
+    sum: f64,
+    /// No amount is further from zero.
+    largest: f64,
+}
+
+impl Figures {
+    /// Any of these may be a total.
+    const UNKNOWN: Figures = Figures {
+        sum: 0.0,
+        largest: f64::INFINITY,
+    };
+}
+
+impl<'a> Lookout<'a> {
+    /// The pass reads each row group from the `first` on, as far as it goes.
+    pub fn new(
+        file: &'a ParquetFile,
+        search: &'a Search,
+        cells: &'a Cells,
+        first: usize,
+    ) -> Lookout<'a> {
+        Lookout {
+            file,
+            search,
+            cells,
+            starts_at_top: first == 0,
+            progress: Mutex::new(Progress {
+                next: first,
+                sums: Vec::new(),
+                waiting: BTreeMap::new(),
+            }),
+        }
+    }
+
+    /// Reads a row group as the file does, and fails if that shows the file to have a total.
+    pub fn read(
+        &self,
+        group: usize,
+        fields: &[usize],
+        signs: &SignsMet,
+        visit: Visit,
+    ) -> Result<()> {
+        let file = self.file;
+        let reader_of = |place: usize| {
+            let mut fields = fields.iter().copied();
+            fields.find(|&field| file.columns[field] == Some(place))
+        };
+        let suspects = file.texts_with_possible_words(&self.search.texts, group)?;
+        let (read, unread): (Vec<usize>, Vec<usize>) = suspects
+            .iter()
+            .partition(|&&place| reader_of(place).is_some());
+        let amounts = self.search.amounts_among(fields, self.cells);
+        let mut notes = Notes {
+            texts: unread,
+            stretches: Vec::new(),
+            amounts: vec![Vec::new(); amounts.len()],
+        };
+        let take = &mut |package: ParquetPackage| {
+            for &place in &read {
+                let array = reader_of(place).and_then(|field| package.arrays[field].as_ref());
+                match array.and_then(strongest_word) {
+                    Some(Word::Clear) => self.search.check(file, self.cells)?,
+                    Some(Word::Faint) if !notes.texts.contains(&place) => notes.texts.push(place),
+                    _ => {}
+                }
+            }
+            notes.add(&package, &amounts);
+            visit(&package)
+        };
+        file.read_stored(group..group + 1, fields, self.cells, signs, take)?;
+
+        // A margin with a mean is not large. It has its word in the first label, and no other.
+        let reads_text = (self.search.texts.iter()).any(|&place| reader_of(place).is_some());
+        let first_text = self.search.texts.first();
+        if let Some(&first) = first_text.filter(|it| !reads_text && suspects.contains(it))
+            && file.strongest_word_in(&[first], &merged(notes.stretches.clone()))?
+                == Some(Word::Clear)
+        {
+            self.search.check(file, self.cells)?;
+        }
+        for (texts, rows) in self.take_turn(group, notes) {
+            self.look_at(&texts, &rows)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves a row group's notes, and gives the columns and rows that are now known to need a look.
+    fn take_turn(&self, group: usize, notes: Notes) -> Vec<(Vec<usize>, Selection)> {
+        let progress = &mut *locked(&self.progress);
+        progress.sums.resize(notes.amounts.len(), 0.0);
+        progress.waiting.insert(group, notes);
+        let mut looks = Vec::new();
+        while let Some(notes) = progress.waiting.remove(&progress.next) {
+            progress.next += 1;
+            let rows = if self.starts_at_top && !notes.amounts.is_empty() {
+                notes.rows_with_large_amounts(&mut progress.sums)
+            } else {
+                notes.stretches
+            };
+            looks.push((notes.texts, merged(rows)));
+        }
+        looks
+    }
+
+    fn look_at(&self, texts: &[usize], rows: &Selection) -> Result<()> {
+        let Lookout { file, cells, .. } = *self;
+        match file.strongest_word_in(texts, rows)? {
+            Some(Word::Faint) if self.search.are_clean_first_rows(file, cells, rows) => Ok(()),
+            Some(_) => self.search.check(file, cells),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Notes {
+    fn add(&mut self, package: &ParquetPackage, amounts: &[usize]) {
+        for start in (0..package.count).step_by(STRETCH_ROWS) {
+            let rows = start..package.count.min(start + STRETCH_ROWS);
+            let in_file = |row: usize| package.rows_before.saturating_add(row as u64);
+            self.stretches.push(in_file(rows.start)..in_file(rows.end));
+            for (noted, &field) in self.amounts.iter_mut().zip(amounts) {
+                let array = package.arrays[field].as_ref();
+                noted.push(array.map_or(Figures::UNKNOWN, |it| figures(it, rows.clone())));
+            }
+        }
+    }
+
+    /// Also adds the amounts to the `sums` of the rows before these.
+    fn rows_with_large_amounts(&self, sums: &mut [f64]) -> Vec<Range<u64>> {
+        let reach = (MOST_TIMES + STRETCH_ROWS) as f64;
+        let mut rows = Vec::new();
+        for (number, stretch) in self.stretches.iter().enumerate() {
+            let mut is_large = false;
+            for (sum, noted) in sums.iter_mut().zip(&self.amounts) {
+                let figures = noted[number];
+                is_large |= sum.abs() < reach * figures.largest;
+                *sum += figures.sum;
+            }
+            if is_large {
+                rows.push(stretch.clone());
+            }
+        }
+        rows
+    }
+}
+
+fn figures(array: &ArrayRef, rows: Range<usize>) -> Figures {
+    match array.data_type() {
+        DataType::Decimal128(..) => of_stored::<Decimal128Type>(array, rows, of_digits),
+        DataType::Int64 => of_stored::<Int64Type>(array, rows, of_digits),
+        DataType::Int32 => of_stored::<Int32Type>(array, rows, of_digits),
+        DataType::Float64 => of_stored::<Float64Type>(array, rows, of_floats),
+        DataType::Float32 => of_stored::<Float32Type>(array, rows, of_floats),
+        _ => Figures::UNKNOWN,
+    }
+}
+
+fn of_stored<T: ArrowPrimitiveType>(
+    array: &ArrayRef,
+    rows: Range<usize>,
+    figures_of: impl Fn(&[T::Native]) -> Figures,
+) -> Figures {
+    let array = array.as_primitive::<T>();
+    if array.null_count() == 0 {
+        return figures_of(&array.values()[rows]);
+    }
+    // What stands in the place of a NULL may be any number.
+    let mut amounts = [T::Native::default(); STRETCH_ROWS];
+    for (amount, row) in amounts.iter_mut().zip(rows) {
+        if array.is_valid(row) {
+            *amount = array.value(row);
+        }
+    }
+    figures_of(&amounts)
+}
+
+/// The bits that any amount has bound the largest, and take no comparison to find.
+fn of_digits<T: Copy + Into<i128>>(amounts: &[T]) -> Figures {
+    let mut sum: i128 = 0;
+    let mut bits = 0;
+    for &amount in amounts {
+        let digits = amount.into();
+        sum = sum.wrapping_add(digits);
+        bits |= digits.unsigned_abs();
+    }
+    Figures {
+        sum: sum as f64,
+        largest: bits as f64,
+    }
+}
+
+fn of_floats<T: Copy + Into<f64>>(amounts: &[T]) -> Figures {
+    let mut sum = 0.0;
+    let mut largest: f64 = 0.0;
+    for amount in amounts.iter().map(|&it| it.into()) {
+        if amount.is_finite() {
+            sum += amount;
+            largest = largest.max(amount.abs());
+        }
+    }
+    Figures { sum, largest }
+}

@@ -1,0 +1,145 @@
+//! Finds the words that label totals among the values of a column of text, and rules them out by a
+//! row group's dictionary where that holds all its values.
+
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use parquet::basic::Encoding;
+use parquet::column::page::{Page, PageReader};
+use parquet::errors::Result;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use crate::source::bytes::FileReader;
+use crate::source::text::{
+    Hints, find_part_of_mark, is_all, is_clear_total_mark, is_common_currency, is_total_mark,
+};
+
+/// A larger dictionary takes about as long to read as its column.
+const MOST_DICTIONARY_BYTES: i64 = 1 << 17;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Word {
+    /// It could as well be a name, such as "Total Energies". So it counts only beside a sum.
+    Faint,
+    /// Such as "Total", "**" or "All".
+    Clear,
+}
+
+/// Texts that lie one after the other.
+struct Values<'a> {
+    /// Where each starts, and where the last ends.
+    offsets: &'a [i32],
+    bytes: &'a [u8],
+}
+
+pub(super) fn strongest_word(array: &ArrayRef) -> Option<Word> {
+    let (offsets, bytes) = if let Some(texts) = array.as_string_opt::<i32>() {
+        (texts.value_offsets(), texts.value_data())
+    } else {
+        let texts = array.as_binary_opt::<i32>()?;
+        (texts.value_offsets(), texts.value_data())
+    };
+    Values { offsets, bytes }.strongest_word()
+}
+
+impl Values<'_> {
+    fn strongest_word(&self) -> Option<Word> {
+        if self.have_all() {
+            return Some(Word::Clear);
+        }
+        if !Hints::of(self.bytes).of_mark {
+            return None;
+        }
+        let mut strongest = None;
+        let mut searched = *self.offsets.first()? as usize;
+        let end = *self.offsets.last()? as usize;
+        while let Some(distance) = find_part_of_mark(&self.bytes[searched..end]) {
+            let place = searched + distance;
+            let next = self.offsets.partition_point(|&it| it as usize <= place);
+            searched = self.offsets[next] as usize;
+            let value = &self.bytes[self.offsets[next - 1] as usize..searched];
+            let text = str::from_utf8(value).unwrap_or_default().trim();
+            if is_clear_total_mark(text) {
+                return Some(Word::Clear);
+            }
+            if strongest.is_none() && is_total_mark(text) {
+                strongest = Some(Word::Faint);
+            }
+        }
+        strongest
+    }
+
+    /// Among currencies `ALL` is Albania's.
+    fn have_all(&self) -> bool {
+        let values = || {
+            let ends = self.offsets.windows(2);
+            ends.map(|ends| &self.bytes[ends[0] as usize..ends[1] as usize])
+        };
+        let mut has_capitals = false;
+        for value in values().filter(|it| matches!(it, [b'A' | b'a' | b' ', _, _, ..])) {
+            match value.trim_ascii() {
+                b"ALL" => has_capitals = true,
+                word if is_all(word) => return true,
+                _ => {}
+            }
+        }
+        has_capitals && !values().any(is_common_currency)
+    }
+}
+
+/// False only if the chunk's dictionary has all its values, and no word for totals among them.
+pub(super) fn may_have_word(reader: &Arc<FileReader>, chunk: &ColumnChunkMetaData) -> Result<bool> {
+    let Some(start) = chunk.dictionary_page_offset() else {
+        return Ok(true);
+    };
+    let size = chunk.data_page_offset().saturating_sub(start);
+    if !(1..=MOST_DICTIONARY_BYTES).contains(&size) || !has_only_dictionary_values(chunk) {
+        return Ok(true);
+    }
+    let rows = chunk.num_values() as usize;
+    let mut pages = SerializedPageReader::new(reader.clone(), chunk, rows, None)?;
+    let Some(Page::DictionaryPage { buf, .. }) = pages.get_next_page()? else {
+        return Ok(true);
+    };
+    let mut offsets = vec![0];
+    let mut bytes = Vec::with_capacity(buf.len());
+    for entry in entries(&buf) {
+        bytes.extend_from_slice(entry);
+        offsets.push(i32::try_from(bytes.len())?);
+    }
+    let values = Values {
+        offsets: &offsets,
+        bytes: &bytes,
+    };
+    Ok(values.strongest_word().is_some())
+}
+
+/// A writer whose dictionary has grown too large goes on with plain values.
+fn has_only_dictionary_values(chunk: &ColumnChunkMetaData) -> bool {
+    let has_no_values = |encoding: Encoding| {
+        #[allow(deprecated, reason = "older writers still list it for their levels")]
+        let is_for_levels = matches!(encoding, Encoding::RLE | Encoding::BIT_PACKED);
+        is_for_levels
+            || encoding == Encoding::PLAIN_DICTIONARY
+            || encoding == Encoding::RLE_DICTIONARY
+    };
+    match chunk.page_encoding_stats_mask() {
+        Some(of_pages) => {
+            of_pages.is_only(Encoding::PLAIN_DICTIONARY)
+                || of_pages.is_only(Encoding::RLE_DICTIONARY)
+        }
+        None => chunk.encodings().all(has_no_values),
+    }
+}
+
+/// Each text of a dictionary follows its length.
+fn entries(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let (entry, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        bytes = rest;
+        Some(entry)
+    })
+}

@@ -1,0 +1,185 @@
+//! The margins of a pivot table that hold no sums. pandas labels them All, and fills them with means
+//! unless it is told otherwise.
+//!
+//! Such a mean is that of the rows from which the table was made. It is the mean of the table's cells
+//! only if each stands for as many of them, and otherwise just lies among the cells. A record named
+//! All may do so too, so only an exact mean is safe to drop.
+
+use super::blanks::says_all;
+use super::subtotals::Subtotals;
+use super::{Blanks, Row, Unmarked};
+use crate::source::text::Layout;
+use crate::source::text::judge::is_unit;
+use crate::source::text::layout::{Ending, PlacedField};
+use crate::source::text::totals::companions::is_mean;
+use crate::source::text::totals::complaints::doubtful_total;
+use crate::source::text::totals::tally::Sums;
+
+/// The rows of one sheet.
+pub(super) struct Margins {
+    /// Of the rows without All before the last row with it, and of those since.
+    earlier: Sums,
+    group: Sums,
+    /// How many rows have All, and those of them that hold the mean of the records above.
+    count: usize,
+    means: Vec<Found>,
+    /// How many have no other label, and the last of those.
+    top_count: usize,
+    top: Option<Top>,
+    /// A closing total shows by itself whether they are records.
+    ends_with_total: bool,
+}
+
+#[derive(Clone)]
+struct Found {
+    line: u64,
+    place: String,
+    blanks: Blanks,
+}
+
+struct Top {
+    found: Found,
+    /// Its figures that show a total.
+    figures: Vec<Figure>,
+    is_last: bool,
+    /// Whether it has no number for a label either, and is not written as a code such as `ALL`.
+    stands_out: bool,
+}
+
+struct Figure {
+    digits: i128,
+    amount: PlacedField,
+    /// The place of that among the amounts.
+    place: usize,
+}
+
+impl Margins {
+    pub fn new(layout: &Layout) -> Margins {
+        Margins {
+            earlier: Sums::new(layout.amounts.len()),
+            group: Sums::new(layout.amounts.len()),
+            count: 0,
+            means: Vec::new(),
+            top_count: 0,
+            top: None,
+            ends_with_total: matches!(layout.landmarks.ending, Ending::Marked(Some(_))),
+        }
+    }
+
+    /// `subtotals` has not taken the row yet.
+    pub fn take(&mut self, row: &Row, subtotals: &Subtotals) {
+        let has_word = |&column: &usize| says_all(row.rows, row.record, column);
+        let Some(column) = row.blanks.columns().find(has_word) else {
+            self.group.add_record(row.figures.iter().copied());
+            if let Some(top) = &mut self.top {
+                top.is_last = false;
+            }
+            return;
+        };
+        let found = Found {
+            line: row.line(),
+            place: row.place(),
+            blanks: row.blanks,
+        };
+        let figure_at = |&place: &usize| {
+            Some(Figure {
+                digits: row.figures[place]?,
+                amount: row.rows.layout.amounts[place],
+                place,
+            })
+        };
+        let witnesses = subtotals.witnesses.iter();
+        let figures: Vec<Figure> = witnesses.filter_map(figure_at).collect();
+        let group = self.end_group();
+        self.count += 1;
+
+        // pandas writes the numbers of its rows into a column of their own.
+        let is_row_number = |column: usize| column == 0 && row.cell(0).parse::<u64>().is_ok();
+        let is_kept = |column: usize| subtotals.repeats_label(row, column);
+        let has_labels_of_group = row
+            .columns_with_labels()
+            .all(|column| is_row_number(column) || is_kept(column));
+        if !has_labels_of_group || figures.is_empty() {
+            return;
+        }
+        if holds_mean(&figures, &group) || holds_mean(&figures, &self.earlier) {
+            self.means.push(found.clone());
+        }
+        let mut labels = row.columns_with_labels();
+        if labels.all(|column| is_row_number(column) || is_unit(row.cell(column))) {
+            self.top_count += 1;
+            self.top = Some(Top {
+                found,
+                figures,
+                is_last: true,
+                stands_out: row.lacks_all_labels() && row.bytes(column) != b"ALL",
+            });
+        }
+    }
+
+    /// Gives the sums of the records since the last row with All.
+    fn end_group(&mut self) -> Sums {
+        let next = Sums::new(self.group.columns.len());
+        let group = std::mem::replace(&mut self.group, next);
+        self.earlier.add(&group);
+        group
+    }
+
+    /// Must come after the totals that hold sums have been reported.
+    pub fn report(mut self, unmarked: &mut Unmarked) {
+        self.end_group();
+        let records = &self.earlier;
+        let is_open = |found: &Found| !unmarked.has_line(found.line);
+        let mut means = self.means;
+        means.retain(is_open);
+        let top = self
+            .top
+            .filter(|top| self.top_count == 1 && is_open(&top.found));
+        if self.ends_with_total || records.records == 0 {
+            return;
+        }
+        if let Some(top) = &top
+            && holds_mean(&top.figures, records)
+            && means.iter().all(|found| found.line != top.found.line)
+        {
+            means.push(top.found.clone());
+        }
+
+        let finding = "the row with All holds the mean of the records";
+        if let Some(first) = means.first().filter(|_| means.len() == self.count) {
+            unmarked.refuse(&first.place, finding);
+            for found in means {
+                unmarked.lines.insert(found.line);
+                unmarked.blanks.push(found.blanks);
+            }
+        } else if let Some(first) = means.first().filter(|_| 2 * means.len() > self.count) {
+            let failure = doubtful_total(&first.place, finding, "other such rows do not");
+            unmarked.failure.get_or_insert(failure);
+        } else if let Some(top) = top.filter(|top| top.may_be_margin(records)) {
+            unmarked.failure.get_or_insert(doubtful_total(
+                &top.found.place,
+                "the row with All looks like the margin of a pivot table",
+                "its figures cannot be checked, as a weighted mean cannot",
+            ));
+        }
+    }
+}
+
+impl Top {
+    /// A mean, a median or an extreme lies among the records, and a count of distinct values between
+    /// them and their sum. At the end, where pandas puts it, a margin may hold anything.
+    fn may_be_margin(&self, records: &Sums) -> bool {
+        let is_within = |figure: &Figure| {
+            let sum = &records.columns[figure.place];
+            (sum.least.min(sum.total)..=sum.most.max(sum.total)).contains(&figure.digits)
+        };
+        self.is_last
+            || holds_mean(&self.figures, records)
+            || (self.stands_out && self.figures.iter().any(is_within))
+    }
+}
+
+fn holds_mean(figures: &[Figure], records: &Sums) -> bool {
+    let mut figures = figures.iter();
+    figures.any(|it| is_mean(it.digits, &records.columns[it.place], &it.amount))
+}
