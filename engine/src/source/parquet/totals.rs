@@ -170,10 +170,12 @@ impl ParquetFile {
             vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
         };
         let mut labels = self.labels(copier.cells, copier.wanted);
-        let leading_texts = if looks_at_all { texts.len() } else { 1 };
-        labels.extend(texts.iter().take(leading_texts));
+        labels.extend(texts.first());
 
-        let has_blanks = labels.iter().any(|&place| self.may_have_blanks(place));
+        let has_blanks = labels
+            .iter()
+            .chain(texts)
+            .any(|&place| self.may_have_blanks(place));
         if !has_blanks && !self.has_word_or_caption(texts, &selection)? {
             return Ok(false);
         }
@@ -182,7 +184,7 @@ impl ParquetFile {
         }
         let mut rare = Vec::new();
         for (column, &place) in copier.file.columns.iter().flatten().enumerate() {
-            if labels.contains(&place)
+            if (labels.contains(&place) || texts.contains(&place))
                 && let Some(blanks) = self.rare_blanks(place)?
             {
                 rare.push(column);

@@ -23,9 +23,9 @@ pub(super) struct Margins {
     /// How many rows have All, and those of them that hold the mean of the records above.
     count: usize,
     means: Vec<Found>,
-    /// How many have no other label, and the last of those.
-    top_count: usize,
+    /// The last with no other label, or else with the fewest units, and how many are like it.
     top: Option<Top>,
+    top_count: usize,
     /// A closing total shows by itself whether they are records.
     ends_with_total: bool,
 }
@@ -41,6 +41,7 @@ struct Top {
     found: Found,
     /// Its figures that show a total.
     figures: Vec<Figure>,
+    labels: usize,
     is_last: bool,
     /// Whether it has no number for a label either, and is not written as a code such as `ALL`.
     stands_out: bool,
@@ -105,16 +106,24 @@ impl Margins {
         if holds_mean(&figures, &group) || holds_mean(&figures, &self.earlier) {
             self.means.push(found.clone());
         }
-        let mut labels = row.columns_with_labels();
-        if labels.all(|column| is_row_number(column) || is_unit(row.cell(column))) {
-            self.top_count += 1;
-            self.top = Some(Top {
-                found,
-                figures,
-                is_last: true,
-                stands_out: row.lacks_all_labels() && row.bytes(column) != b"ALL",
-            });
+        let is_slight = |column: usize| is_row_number(column) || is_unit(row.cell(column));
+        let labels = row.columns_with_labels().count();
+        let fewest = self.top.as_ref().map_or(usize::MAX, |top| top.labels);
+        if labels > fewest || !row.columns_with_labels().all(is_slight) {
+            return;
         }
+        self.top_count = if labels < fewest {
+            1
+        } else {
+            self.top_count + 1
+        };
+        self.top = Some(Top {
+            found,
+            figures,
+            labels,
+            is_last: true,
+            stands_out: row.lacks_all_labels() && row.bytes(column) != b"ALL",
+        });
     }
 
     /// Gives the sums of the records since the last row with All.
