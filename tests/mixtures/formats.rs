@@ -130,6 +130,38 @@ fn a_margin_that_cannot_be_checked_is_refused_in_each_format() {
 }
 
 #[test]
+fn a_column_that_often_has_all_hides_no_total() {
+    let rng = &mut Rng::with_seed(1);
+    let (mut with_sums, mut with_means, mut with_records) = Default::default();
+    let mut records = String::new();
+    let mut total = 0;
+    let add = |rows: &mut String, group: &str, last: String| *rows += &format!("{group}{last}");
+    for number in 0..300 {
+        let region = format!("region {number}");
+        let (rows, sum) = group(rng, &region, 4);
+        let cents = rng.i64(1000..90_000);
+        add(&mut with_sums, &rows, row(&region, "All", sum));
+        add(&mut with_means, &rows, row(&region, "All", (sum + 2) / 4));
+        add(&mut with_records, &rows, row(&region, "All", cents));
+        records += &rows;
+        total += sum + cents;
+    }
+    check_totals(&with_sums, &records);
+    check_totals(&with_means, &records);
+
+    let sandbox = project(&with_records);
+    let with_total = project(&format!(
+        "{with_records}{}{with_records}",
+        row("All", "All", total)
+    ));
+    for ending in ENDINGS {
+        let shown = sandbox.ok(&format!("show {ending}"));
+        assert!(shown == format!("{HEADER}{with_records}"), "{ending}");
+        with_total.fails(&format!("show {ending}"), 1, &["`totals"]);
+    }
+}
+
+#[test]
 fn records_that_look_like_totals_are_loaded_from_each_format() {
     for_seeds(8, |rng| {
         let mut rows = String::new();

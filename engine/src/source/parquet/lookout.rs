@@ -19,7 +19,7 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
 use arrow_schema::DataType;
 
 use super::totals::{Search, Selection, merged};
-use super::words::{Word, strongest_word};
+use super::words::{TextColumn, Word};
 use super::{ParquetFile, ParquetPackage};
 use crate::error::Result;
 use crate::rows::Visit;
@@ -53,8 +53,8 @@ struct Progress {
 
 /// What reading a row group has shown.
 struct Notes {
-    /// The places of the columns that may have a word, which counts beside a large amount.
-    texts: Vec<usize>,
+    /// The columns that may have a word, which counts beside a large amount.
+    texts: Vec<TextColumn>,
     stretches: Vec<Range<u64>>,
     /// For each amount, its figures in each stretch.
     amounts: Vec<Vec<Figures>>,
@@ -106,14 +106,14 @@ impl<'a> Lookout<'a> {
         visit: Visit,
     ) -> Result<()> {
         let file = self.file;
-        let reader_of = |place: usize| {
+        let reader_of = |column: TextColumn| {
             let mut fields = fields.iter().copied();
-            fields.find(|&field| file.columns[field] == Some(place))
+            fields.find(|&field| file.columns[field] == Some(column.place))
         };
         let suspects = file.texts_with_possible_words(&self.search.texts, group)?;
-        let (read, unread): (Vec<usize>, Vec<usize>) = suspects
+        let (read, unread): (Vec<TextColumn>, Vec<TextColumn>) = suspects
             .iter()
-            .partition(|&&place| reader_of(place).is_some());
+            .partition(|&&column| reader_of(column).is_some());
         let amounts = self.search.amounts_among(fields, self.cells);
         let mut notes = Notes {
             texts: unread,
@@ -121,11 +121,11 @@ impl<'a> Lookout<'a> {
             amounts: vec![Vec::new(); amounts.len()],
         };
         let take = &mut |package: ParquetPackage| {
-            for &place in &read {
-                let array = reader_of(place).and_then(|field| package.arrays[field].as_ref());
-                match array.and_then(strongest_word) {
+            for &column in &read {
+                let array = reader_of(column).and_then(|field| package.arrays[field].as_ref());
+                match array.and_then(|array| column.strongest_word(array)) {
                     Some(Word::Clear) => self.search.check(file, self.cells)?,
-                    Some(Word::Faint) if !notes.texts.contains(&place) => notes.texts.push(place),
+                    Some(Word::Faint) if !notes.texts.contains(&column) => notes.texts.push(column),
                     _ => {}
                 }
             }
@@ -135,7 +135,7 @@ impl<'a> Lookout<'a> {
         file.read_stored(group..group + 1, fields, self.cells, signs, take)?;
 
         // A margin with a mean is not large. It has its word in the first label, and no other.
-        let reads_text = (self.search.texts.iter()).any(|&place| reader_of(place).is_some());
+        let reads_text = (self.search.texts.iter()).any(|&column| reader_of(column).is_some());
         let first_text = self.search.texts.first();
         if let Some(&first) = first_text.filter(|it| !reads_text && suspects.contains(it))
             && file.strongest_word_in(&[first], &merged(notes.stretches.clone()))?
@@ -150,7 +150,7 @@ impl<'a> Lookout<'a> {
     }
 
     /// Leaves a row group's notes, and gives the columns and rows that are now known to need a look.
-    fn take_turn(&self, group: usize, notes: Notes) -> Vec<(Vec<usize>, Selection)> {
+    fn take_turn(&self, group: usize, notes: Notes) -> Vec<(Vec<TextColumn>, Selection)> {
         let progress = &mut *locked(&self.progress);
         progress.sums.resize(notes.amounts.len(), 0.0);
         progress.waiting.insert(group, notes);
@@ -167,7 +167,7 @@ impl<'a> Lookout<'a> {
         looks
     }
 
-    fn look_at(&self, texts: &[usize], rows: &Selection) -> Result<()> {
+    fn look_at(&self, texts: &[TextColumn], rows: &Selection) -> Result<()> {
         let Lookout { file, cells, .. } = *self;
         match file.strongest_word_in(texts, rows)? {
             Some(Word::Faint) if self.search.are_clean_first_rows(file, cells, rows) => Ok(()),

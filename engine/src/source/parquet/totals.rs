@@ -21,14 +21,14 @@ use parquet::arrow::arrow_reader::RowSelection;
 use rulefold_rules::model::Totals;
 
 use super::values::{is_moment, value_text};
-use super::words::{Word, may_have_word, strongest_word};
+use super::words::{TextColumn, Word, count_of_all, has_word, may_have_word};
 use super::{BATCH_ROWS, ParquetFile, quirks, unreadable};
 use crate::error::{Result, contained};
 use crate::source::columns::Wanted;
 use crate::source::spool::{Spool, SpooledCell};
 use crate::source::text::{
-    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, excerpt_hints_at_totals, has_caption,
-    has_marked_total,
+    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, are_common, excerpt_hints_at_totals,
+    has_caption, has_marked_total,
 };
 
 /// So many rows at each end are looked at.
@@ -57,8 +57,8 @@ pub(in crate::source) enum Settled {
 /// What it takes to go through a file for totals, and what that has found.
 pub(in crate::source) struct Search {
     wanted: Vec<Wanted>,
-    /// The places of the columns that may label a total, as a report would print them.
-    pub(super) texts: Vec<usize>,
+    /// In the order in which a report would print them.
+    pub(super) texts: Vec<TextColumn>,
     verdict: OnceLock<Result<()>>,
     has_total_in_first_batch: OnceLock<bool>,
 }
@@ -131,10 +131,11 @@ impl ParquetFile {
         if settings.totals == Some(Totals::Keep) {
             return Ok(Settled::Records);
         }
-        let mut texts = self.columns_in_order();
-        texts.retain(|&place| self.is_text(place) && copier.file.columns.contains(&Some(place)));
         let skips = settings.totals == Some(Totals::Skip);
         let looks_at_all = skips || self.row_count() <= 2 * EDGE_ROWS;
+        let mut places = self.columns_in_order();
+        places.retain(|&place| self.is_text(place) && copier.file.columns.contains(&Some(place)));
+        let texts = self.text_columns(&places, looks_at_all);
         // The copy meets the same error, and knows its row.
         let has_signs = self
             .has_signs_of_totals(&copier, &texts, looks_at_all)
@@ -157,18 +158,45 @@ impl ParquetFile {
         Ok(Settled::Open(search))
     }
 
+    /// Both ends of a file that has more rows than those.
+    fn ends(&self) -> Selection {
+        let rows = self.row_count();
+        vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
+    }
+
+    /// The columns of text at these places.
+    fn text_columns(&self, places: &[usize], looks_at_all: bool) -> Vec<TextColumn> {
+        let mut counts = vec![0; places.len()];
+        if !looks_at_all {
+            // What is wrong with the ends is met again when they are searched.
+            _ = self
+                .with_columns(places)
+                .for_each_batch(&self.ends(), |arrays| {
+                    for (count, array) in counts.iter_mut().zip(arrays) {
+                        *count += array.as_ref().map_or(0, count_of_all);
+                    }
+                    Ok(true)
+                });
+        }
+        let column = |(&place, count): (&usize, usize)| TextColumn {
+            place,
+            seeks_all: !are_common(count, 2 * EDGE_ROWS as usize),
+        };
+        places.iter().zip(counts).map(column).collect()
+    }
+
     fn has_signs_of_totals(
         &self,
         copier: &Copier,
-        texts: &[usize],
+        text_columns: &[TextColumn],
         looks_at_all: bool,
     ) -> Result<bool> {
-        let rows = self.row_count();
         let mut selection = if looks_at_all {
             self.all_rows()
         } else {
-            vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
+            self.ends()
         };
+        let texts = &places_of(text_columns);
         let mut labels = self.labels(copier.cells, copier.wanted);
         labels.extend(texts.first());
 
@@ -183,7 +211,14 @@ impl ParquetFile {
             return Ok(true);
         }
         let mut rare = Vec::new();
+        let mut columns_for_all = Vec::new();
         for (column, &place) in copier.file.columns.iter().flatten().enumerate() {
+            if text_columns
+                .iter()
+                .any(|it| it.place == place && it.seeks_all)
+            {
+                columns_for_all.push(column);
+            }
             if (labels.contains(&place) || texts.contains(&place))
                 && let Some(blanks) = self.rare_blanks(place)?
             {
@@ -191,7 +226,8 @@ impl ParquetFile {
                 selection.extend(blanks.into_iter().map(|row| row.saturating_sub(1)..row + 1));
             }
         }
-        excerpt_hints_at_totals(&copier.copy(&merged(selection))?, copier.cells, rare)
+        let excerpt = copier.copy(&merged(selection))?;
+        excerpt_hints_at_totals(&excerpt, copier.cells, rare, columns_for_all)
     }
 
     fn is_text(&self, place: usize) -> bool {
@@ -293,19 +329,19 @@ impl ParquetFile {
     /// Those of these columns of text whose dictionary in a row group does not rule out a word for totals.
     pub(super) fn texts_with_possible_words(
         &self,
-        texts: &[usize],
+        texts: &[TextColumn],
         group: usize,
-    ) -> Result<Vec<usize>> {
+    ) -> Result<Vec<TextColumn>> {
         let reader = Arc::new(self.file.bytes()?.open()?);
         let chunks = self.metadata.metadata().row_group(group).columns();
-        let may_have_word = |&place: &usize| {
-            let Some(chunk) = self.leaf_of(place).and_then(|leaf| chunks.get(leaf)) else {
+        let may_have_word = |&column: &TextColumn| {
+            let Some(chunk) = self.leaf_of(column.place).and_then(|leaf| chunks.get(leaf)) else {
                 return true;
             };
             let name = &self.file.name;
             // What is wrong with a dictionary is reported when its column is decoded.
             contained(name, || {
-                may_have_word(&reader, chunk).map_err(unreadable(name))
+                may_have_word(&reader, chunk, column).map_err(unreadable(name))
             })
             .unwrap_or(true)
         };
@@ -314,14 +350,18 @@ impl ParquetFile {
 
     pub(super) fn strongest_word_in(
         &self,
-        texts: &[usize],
+        texts: &[TextColumn],
         rows: &Selection,
     ) -> Result<Option<Word>> {
         let mut strongest = None;
-        self.with_columns(texts).for_each_batch(rows, |arrays| {
-            strongest = strongest.max(arrays.iter().flatten().filter_map(strongest_word).max());
-            Ok(strongest != Some(Word::Clear))
-        })?;
+        self.with_columns(&places_of(texts))
+            .for_each_batch(rows, |arrays| {
+                for (column, array) in texts.iter().zip(arrays) {
+                    strongest =
+                        strongest.max(array.as_ref().and_then(|it| column.strongest_word(it)));
+                }
+                Ok(strongest != Some(Word::Clear))
+            })?;
         Ok(strongest)
     }
 
@@ -329,7 +369,7 @@ impl ParquetFile {
     fn has_word_or_caption(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
         let has_sign = |array: &ArrayRef| {
             let mut values = array.as_string_opt::<i32>().into_iter().flatten().flatten();
-            strongest_word(array).is_some() || values.any(|text| has_caption(&[text]))
+            has_word(array) || values.any(|text| has_caption(&[text]))
         };
         let mut is_found = false;
         self.with_columns(texts).for_each_batch(rows, |arrays| {
@@ -513,6 +553,10 @@ impl<'a> Copier<'a> {
             }),
         }
     }
+}
+
+fn places_of(texts: &[TextColumn]) -> Vec<usize> {
+    texts.iter().map(|column| column.place).collect()
 }
 
 fn is_blank(array: &ArrayRef, row: usize) -> bool {

@@ -27,6 +27,15 @@ pub(super) enum Word {
     Clear,
 }
 
+/// A column of text that may label a total.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct TextColumn {
+    /// Among the stored columns.
+    pub place: usize,
+    /// False if its records often have the word All, as a channel or a scenario may.
+    pub seeks_all: bool,
+}
+
 /// Texts that lie one after the other.
 struct Values<'a> {
     /// Where each starts, and where the last ends.
@@ -34,19 +43,46 @@ struct Values<'a> {
     bytes: &'a [u8],
 }
 
-pub(super) fn strongest_word(array: &ArrayRef) -> Option<Word> {
-    let (offsets, bytes) = if let Some(texts) = array.as_string_opt::<i32>() {
-        (texts.value_offsets(), texts.value_data())
-    } else {
-        let texts = array.as_binary_opt::<i32>()?;
-        (texts.value_offsets(), texts.value_data())
-    };
-    Values { offsets, bytes }.strongest_word()
+impl TextColumn {
+    pub fn strongest_word(self, array: &ArrayRef) -> Option<Word> {
+        Values::of(array)?.strongest_word(self.seeks_all)
+    }
 }
 
-impl Values<'_> {
-    fn strongest_word(&self) -> Option<Word> {
-        if self.have_all() {
+/// Whether one of the values has any word for totals.
+pub(super) fn has_word(array: &ArrayRef) -> bool {
+    Values::of(array).is_some_and(|values| values.strongest_word(true).is_some())
+}
+
+/// How many of the values are the word All.
+pub(super) fn count_of_all(array: &ArrayRef) -> usize {
+    let Some(values) = Values::of(array) else {
+        return 0;
+    };
+    values
+        .each()
+        .filter(|value| is_all(value.trim_ascii()))
+        .count()
+}
+
+impl<'a> Values<'a> {
+    fn of(array: &'a ArrayRef) -> Option<Values<'a>> {
+        let (offsets, bytes) = if let Some(texts) = array.as_string_opt::<i32>() {
+            (texts.value_offsets(), texts.value_data())
+        } else {
+            let texts = array.as_binary_opt::<i32>()?;
+            (texts.value_offsets(), texts.value_data())
+        };
+        Some(Values { offsets, bytes })
+    }
+
+    fn each(&self) -> impl Iterator<Item = &[u8]> {
+        let ends = self.offsets.windows(2);
+        ends.map(|ends| &self.bytes[ends[0] as usize..ends[1] as usize])
+    }
+
+    fn strongest_word(&self, seeks_all: bool) -> Option<Word> {
+        if seeks_all && self.have_all() {
             return Some(Word::Clear);
         }
         if !Hints::of(self.bytes).of_mark {
@@ -73,24 +109,27 @@ impl Values<'_> {
 
     /// Among currencies `ALL` is Albania's.
     fn have_all(&self) -> bool {
-        let values = || {
-            let ends = self.offsets.windows(2);
-            ends.map(|ends| &self.bytes[ends[0] as usize..ends[1] as usize])
-        };
         let mut has_capitals = false;
-        for value in values().filter(|it| matches!(it, [b'A' | b'a' | b' ', _, _, ..])) {
+        for value in self
+            .each()
+            .filter(|it| matches!(it, [b'A' | b'a' | b' ', _, _, ..]))
+        {
             match value.trim_ascii() {
                 b"ALL" => has_capitals = true,
                 word if is_all(word) => return true,
                 _ => {}
             }
         }
-        has_capitals && !values().any(is_common_currency)
+        has_capitals && !self.each().any(is_common_currency)
     }
 }
 
 /// False only if the chunk's dictionary has all its values, and no word for totals among them.
-pub(super) fn may_have_word(reader: &Arc<FileReader>, chunk: &ColumnChunkMetaData) -> Result<bool> {
+pub(super) fn may_have_word(
+    reader: &Arc<FileReader>,
+    chunk: &ColumnChunkMetaData,
+    column: TextColumn,
+) -> Result<bool> {
     let Some(start) = chunk.dictionary_page_offset() else {
         return Ok(true);
     };
@@ -113,7 +152,7 @@ pub(super) fn may_have_word(reader: &Arc<FileReader>, chunk: &ColumnChunkMetaDat
         offsets: &offsets,
         bytes: &bytes,
     };
-    Ok(values.strongest_word().is_some())
+    Ok(values.strongest_word(column.seeks_all).is_some())
 }
 
 /// A writer whose dictionary has grown too large goes on with plain values.

@@ -91,4 +91,6 @@ pub(super) use stream::TextStream;
 pub(crate) use totals::{
     HasTotals, WrongTotal, has_balance_caption, has_caption, is_clear_total_mark, is_total_mark,
 };
-pub(super) use totals::{Hints, excerpt_hints_at_totals, find_part_of_mark, has_marked_total};
+pub(super) use totals::{
+    Hints, are_common, excerpt_hints_at_totals, find_part_of_mark, has_marked_total,
+};

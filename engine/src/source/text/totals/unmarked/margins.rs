@@ -126,6 +126,11 @@ impl Margins {
         });
     }
 
+    /// For a sample. Its first group may be cut off.
+    pub fn are_likely(&self) -> bool {
+        !self.means.is_empty() && 2 * (self.means.len() + 1) > self.count
+    }
+
     /// Gives the sums of the records since the last row with All.
     fn end_group(&mut self) -> Sums {
         let next = Sums::new(self.group.columns.len());

@@ -23,6 +23,7 @@ mod watch;
 
 pub(crate) use caption::{has_balance_caption, has_caption};
 pub(super) use watch::Watch;
+pub(crate) use watch::are_common;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -144,6 +145,7 @@ impl Suspicion {
         for (start, end) in samples {
             let is_tail = end == layout.data.end;
             let mut walk = Walk::new(layout, false);
+            walk.margins.push(Margins::new(layout));
             for_each_block(layout, cells, start, end, |rows| {
                 walk.take(rows);
                 let mut closing = rows.grid.records.iter().rev().take(EDGE_ROWS);
@@ -153,6 +155,7 @@ impl Suspicion {
             walk.subtotals.close_heading(&walk.running);
             self.of_captions |= walk.openings.may_have_balance();
             self.of_subtotals |= walk.subtotals.are_likely()
+                || walk.margins.iter().any(Margins::are_likely)
                 || walk.levels.show_totals()
                 || (is_cut_off && walk.levels.has_top_at_edge(EDGE_ROWS as u64))
                 || (is_cut_off && is_tail && walk.subtotals.may_close_earlier_rows(EDGE_ROWS));
@@ -163,10 +166,12 @@ impl Suspicion {
 
 /// Whether a file must be gone through for totals, by a copy of some of its rows. Those are its
 /// first and last, and between them some that lack one of these `columns`, each after the row above.
+/// In the `columns_for_all`, that word is a hint.
 pub(crate) fn excerpt_hints_at_totals(
     excerpt: &Layout,
     cells: &Cells,
     columns: Vec<usize>,
+    columns_for_all: Vec<usize>,
 ) -> Result<bool> {
     let mut suspicion = Suspicion::default();
     suspicion.sample(excerpt, cells, true)?;
@@ -175,7 +180,7 @@ pub(crate) fn excerpt_hints_at_totals(
     let watch = Watch {
         columns,
         column_of_last_resort: None,
-        seeks_all: true,
+        columns_for_all,
     };
     for_each_block(
         excerpt,

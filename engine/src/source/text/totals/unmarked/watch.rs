@@ -3,7 +3,7 @@
 //! A total lacks the label that changes most often from record to record, or else has its caption
 //! there and lacks the next. So just those are watched, among the columns that the ends show to be
 //! filled. The scan has noted whether a block has blank cells at all, and only then are its rows
-//! looked at. The word All is sought in every column, as a mark is.
+//! looked at. The word All is sought as a mark is, but not in a column whose records often have it.
 
 use std::cmp::Reverse;
 
@@ -24,21 +24,28 @@ use crate::source::text::{Cells, Layout};
 
 const WATCHED_COLUMNS: usize = 2;
 
-/// A column that is blank more often than once in so many rows has records with blanks.
 const ROWS_PER_BLANK: usize = 50;
+
+/// Whether so many blanks in a sample of a column are those of records, unless the sample shows totals.
+pub(crate) fn are_common(blanks: usize, rows: usize) -> bool {
+    blanks > 1 + rows / ROWS_PER_BLANK
+}
 
 #[derive(Default)]
 pub(in crate::source::text::totals) struct Watch {
     pub(super) columns: Vec<usize>,
     /// Where each label is often blank, only a row without any stands out. It lacks this one too.
     pub(super) column_of_last_resort: Option<usize>,
-    pub(super) seeks_all: bool,
+    /// Where the word All is a reason to go through the file.
+    pub(super) columns_for_all: Vec<usize>,
 }
 
 /// What the samples show of a column.
 #[derive(Clone, Default)]
 struct Usage {
     blanks: usize,
+    /// How many of its cells have the word All.
+    words: usize,
     changes: usize,
     last: Vec<u8>,
 }
@@ -52,15 +59,19 @@ impl Watch {
             return Watch::default();
         }
         // What is wrong with a sample is reported in its turn, when its block is read.
+        Watch::by_samples(layout, cells).unwrap_or_else(|_| Watch::only_for_all(layout))
+    }
+
+    fn only_for_all(layout: &Layout) -> Watch {
         Watch {
-            seeks_all: true,
-            ..Watch::by_samples(layout, cells).unwrap_or_default()
+            columns_for_all: (0..layout.width).collect(),
+            ..Watch::default()
         }
     }
 
     /// Whether one of the rows gives reason to go through the whole file.
     pub fn sees_possible_total(&self, rows: &Rows) -> bool {
-        if self.seeks_all && has_all(rows) {
+        if self.sees_word_all(rows) {
             return true;
         }
         if self.all_columns().next().is_none() || self.are_certainly_filled(rows) {
@@ -85,6 +96,16 @@ impl Watch {
             }
         }
         false
+    }
+
+    fn sees_word_all(&self, rows: &Rows) -> bool {
+        let is_in = |&record: &Record| {
+            let mut columns = self.columns_for_all.iter();
+            columns.any(|&column| says_all(rows, record, column))
+        };
+        !self.columns_for_all.is_empty()
+            && may_have_all(rows)
+            && rows.grid.records.iter().any(is_in)
     }
 
     fn all_columns(&self) -> impl Iterator<Item = &usize> {
@@ -118,12 +139,12 @@ impl Watch {
         }
     }
 
-    /// Of the columns that records fill, it watches those that change most often. It watches none in a
+    /// Of the columns that records fill, it watches those that change most often. It watches none for blanks in a
     /// file so small that its sample is all of it.
     fn by_samples(layout: &Layout, cells: &Cells) -> Result<Watch> {
         let samples = samples(layout)?;
         if samples.len() == 1 {
-            return Ok(Watch::default());
+            return Ok(Watch::only_for_all(layout));
         }
         let mut usages = vec![Usage::default(); layout.width.min(Blanks::MOST_COLUMNS)];
         let mut figures = vec![None; layout.amounts.len()];
@@ -141,6 +162,7 @@ impl Watch {
                     for (column, usage) in usages.iter_mut().enumerate() {
                         let cell = row.bytes(column);
                         usage.blanks += usize::from(cell.is_empty());
+                        usage.words += usize::from(says_all(rows, record, column));
                         usage.changes += usize::from(usage.last != cell);
                         cell.clone_into(&mut usage.last);
                     }
@@ -148,7 +170,7 @@ impl Watch {
                 true
             })?;
         }
-        let is_filled = |&column: &usize| usages[column].blanks <= 1 + count / ROWS_PER_BLANK;
+        let is_filled = |&column: &usize| !are_common(usages[column].blanks, count);
         let mut filled: Vec<usize> = (0..usages.len()).filter(is_filled).collect();
         let is_whole_number = |column: usize| {
             let mut amounts = layout.amounts.iter();
@@ -170,17 +192,21 @@ impl Watch {
         let column_of_last_resort = least_blank.filter(|_| labels.is_empty());
         labels.truncate(WATCHED_COLUMNS);
         labels.extend(numbers.into_iter().take(WATCHED_COLUMNS));
+        // To skip totals, each must be seen.
+        let skips = cells.settings().totals == Some(Totals::Skip);
+        let has_common_word = |column: usize| {
+            usages
+                .get(column)
+                .is_some_and(|it| are_common(it.words, count))
+        };
         Ok(Watch {
             columns: labels,
             column_of_last_resort,
-            ..Watch::default()
+            columns_for_all: (0..layout.width)
+                .filter(|&column| skips || !has_common_word(column))
+                .collect(),
         })
     }
-}
-
-fn has_all(rows: &Rows) -> bool {
-    let is_in = |&record: &Record| (0..rows.layout.width).any(|it| says_all(rows, record, it));
-    may_have_all(rows) && rows.grid.records.iter().any(is_in)
 }
 
 /// False for a row whose labels show it to be a record.
