@@ -281,3 +281,54 @@ fn rows_that_are_lost_on_the_way_fail_the_request() {
     assert!(error.to_string().contains("arrived"), "{error}");
     assert!(files_below(&sandbox.path("warehouse/history")).is_empty());
 }
+
+/// Keeps all that its tasks are told.
+struct Overheard {
+    cluster: InProcess,
+    calls: Mutex<String>,
+}
+
+impl Cluster for Overheard {
+    fn slots(&self) -> usize {
+        self.cluster.slots
+    }
+
+    fn call(&self, call: Call) -> Result<Vec<String>> {
+        *self.calls.lock().unwrap() += &serde_json::to_string(&call).unwrap();
+        self.cluster.call(call)
+    }
+}
+
+#[test]
+fn no_task_gets_the_password_of_a_database() {
+    let sandbox = Sandbox::new(
+        r#"
+        project.include = ["more.toml"]
+        source.s = { path = "s.csv", fields = { id = "integer" } }
+        # source.erp.url = "postgresql://me:old-secret@127.0.0.1:1/erp"
+        source.erp = { url = "postgresql://me:secret@127.0.0.1:1/erp", table = "t", fields = { id = "integer" } }
+        store.t = { kind = "standard", key = ["id"], fields = { id = "integer", note = "text" } }
+        transformation.load = { source = "s", target = "t", group.standard.note = "'host=h password=x # y'" }
+        publication.one = { store = "t", table = "t", url = "host=127.0.0.1 port=1 password=secret1" }"#,
+    );
+    sandbox.write(
+        "more.toml",
+        "[publication.two]\nstore = 't'\ntable = 't'\nurl = 'host=127.0.0.1 port=2 password=secret2'",
+    );
+    sandbox.write("s.csv", "id\n1\n");
+    let cluster = Arc::new(Overheard {
+        cluster: InProcess::with_slots(2),
+        calls: Mutex::default(),
+    });
+    let project = sandbox.open(Settings {
+        cluster: Some(cluster.clone()),
+        ..Settings::default()
+    });
+    project.run(&Run::only(["load"])).unwrap();
+    assert_eq!(sandbox.ok("show t"), "id,note\n1,host=h password=x # y\n");
+    let calls = cluster.calls.lock().unwrap();
+    assert!(
+        calls.contains("publication.two") && !calls.contains("secret"),
+        "{calls}"
+    );
+}

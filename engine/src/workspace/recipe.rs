@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rulefold_rules::model::Connections;
 use serde::{Deserialize, Serialize};
 
 use super::open::Texts;
@@ -24,6 +25,17 @@ pub(crate) struct Recipe {
 impl Recipe {
     pub fn warehouse(&self) -> &Path {
         &self.warehouse
+    }
+
+    /// Only the driver reads and writes databases, so no executor gets their passwords.
+    pub fn without_connections(&self) -> Recipe {
+        let mut recipe = self.clone();
+        let mut connections = Connections::default();
+        let files = recipe.texts.values_mut().flatten();
+        for file in files.chain(&mut recipe.definitions) {
+            file.text = connections.remove_from(&file.text);
+        }
+        recipe
     }
 
     /// Opens the project for one of the tasks that share this machine, each with so many threads.

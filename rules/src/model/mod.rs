@@ -16,6 +16,7 @@
 //!
 //! `misplaced` explains a section that is written below another's heading.
 //! `placeholder` fills parameters and variables of the environment into paths.
+//! `connections` takes each `url` out of a file, for Spark's executors.
 //!
 //! Reading goes on after a mistake, so that one run reports as many as it can. A wrong part is left
 //! out or replaced by a harmless one, which is safe because a project with errors is never run.
@@ -25,6 +26,7 @@
 
 mod aggregation;
 mod canonical;
+mod connections;
 mod control;
 mod currency;
 mod database;
@@ -54,6 +56,7 @@ mod view;
 use indexmap::IndexMap;
 
 pub use aggregation::Aggregation;
+pub use connections::Connections;
 pub use control::Control;
 pub use currency::Currency;
 pub use database::{Database, Publication, Selection};

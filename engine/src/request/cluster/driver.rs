@@ -211,7 +211,7 @@ impl<'a> Driver<'a> {
     fn spec(&self, stage: Stage) -> Result<String> {
         json(&StageSpec {
             release: RELEASE.into(),
-            recipe: self.catalog.workspace.recipe.clone(),
+            recipe: self.catalog.workspace.recipe.without_connections(),
             now: self.catalog.now,
 
             plan: self.plan.clone(),
