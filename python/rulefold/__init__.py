@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import _arguments, _driver, spark
-from ._arguments import Folder, WhichParameters
+from ._arguments import Folder, Moves, WhichParameters
 from ._results import Diagnostic, Error, Freed, Request
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def run(
     today: object = None,
     threads: int | None = None,
     memory: int | str | None = None,
+    moved: Moves | None = None,
     rebuild: bool = False,
     keep_missing: bool = False,
     use_parameters: WhichParameters | None = None,
@@ -52,8 +53,8 @@ def run(
     """Runs the jobs with these names, or all, as `rulefold run` does, and gives the requests.
 
     `parameters` and `sources` are the command's `--set` and `--source`, and `use_parameters` is its
-    `--parameters`. The other keywords are its options of the same names. Paths in those start at
-    the project's folder.
+    `--parameters`. `moved` has each new place under the old one. The other keywords are its options
+    of the same names. Paths in those start at the project's folder.
 
     Raises `Error` if the project or the call is wrong, or if a request has failed.
     """
@@ -69,6 +70,7 @@ def run(
     return _driver.run(
         options,
         names,
+        moved=moved,
         rebuild=rebuild,
         keep_missing=keep_missing,
         use_parameters=use_parameters,

@@ -10,11 +10,15 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from numbers import Real
+from pathlib import Path
 from typing import Literal
 
 from ._results import Error
 
 Folder = str | os.PathLike[str]
+
+#: The new place of each file or folder that has been moved, under its old one.
+Moves = Mapping[str, Folder] | Mapping[Path, Folder]
 
 #: The values of `run --parameters`.
 WhichParameters = Literal["kept", "current"]
@@ -44,6 +48,15 @@ def options(
 def flags(**chosen: bool) -> list[str]:
     """An option without a value for each of these that is true."""
     return [option_name(name) for name, is_set in chosen.items() if is_set]
+
+
+def moves(moved: Moves) -> list[str]:
+    """`--moved` has two values, which must be words of their own. So none may start with `-`."""
+    words = []
+    for old, new in moved.items():
+        paths = [as_text("moved", old), as_text("moved", new)]
+        words += ["--moved", *(f"./{path}" if path.startswith("-") else path for path in paths)]
+    return words
 
 
 def job_names(names: Iterable[str] | str | None) -> list[str]:

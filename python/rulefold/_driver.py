@@ -47,6 +47,7 @@ def run(
     names: Iterable[str] | str | None,
     cluster: Cluster | None = None,
     *,
+    moved: _arguments.Moves | None,
     rebuild: bool,
     keep_missing: bool,
     use_parameters: _arguments.WhichParameters | None,
@@ -69,7 +70,8 @@ def run(
     )
     if use_parameters is not None:
         flags.append(f"--parameters={_arguments.as_text('use_parameters', use_parameters)}")
-    return drive(["run", *options, *flags, "--", *jobs], cluster).requests
+    moves = _arguments.moves(moved or {})
+    return drive(["run", *options, *flags, *moves, "--", *jobs], cluster).requests
 
 
 def drive(words: list[str], cluster: Cluster | None = None) -> Finished:

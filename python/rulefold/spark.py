@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from . import _arguments, _driver
-from ._arguments import Folder, WhichParameters
+from ._arguments import Folder, Moves, WhichParameters
 from ._results import Request
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def run(
     warehouse: Folder | None = None,
     today: object = None,
     memory: int | str | None = None,
+    moved: Moves | None = None,
     rebuild: bool = False,
     keep_missing: bool = False,
     use_parameters: WhichParameters | None = None,
@@ -59,6 +60,7 @@ def run(
             options,
             names,
             cluster,
+            moved=moved,
             rebuild=rebuild,
             keep_missing=keep_missing,
             use_parameters=use_parameters,

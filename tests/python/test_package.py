@@ -146,3 +146,11 @@ def test_a_rebuild_uses_the_parameters_that_it_is_told_to(days):
     for which, expected in [("kept", [10, 20, 30]), ("current", [20, 40, 60])]:
         rulefold.run(days, parameters={"factor": 2}, rebuild=True, use_parameters=which)
         assert totals(days) == expected
+
+
+def test_moved_files_are_not_loaded_again(project):
+    rulefold.run(project, "u")
+    (project / "-new.csv").write_text((project / "s.csv").read_text())
+    (project / "rulefold.toml").write_text(PROJECT.replace("s.csv", "-new.csv"))
+    assert rulefold.run(project, "u", moved={"s.csv": "-new.csv"}) == []
+    assert rulefold.read(project, "u").num_rows == 2
