@@ -5,8 +5,11 @@ import re
 import uuid
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from conftest import PROGRAM, command, two_executors
+from proxy import Fate, Proxy
+from pyarrow import parquet
 from pyarrow.fs import FileSelector, S3FileSystem
 
 import rulefold
@@ -184,3 +187,20 @@ def test_a_warehouse_on_the_drivers_disk_is_named_as_the_cause(lake):
 def test_an_address_in_a_path_is_refused(shop):
     with pytest.raises(rulefold.Error, match="`warehouse` is an address"):
         rulefold.run(shop, warehouse=Path(os.environ["RULEFOLD_TEST_BUCKET"], "warehouse"))
+
+
+def test_a_task_whose_download_of_a_parquet_file_breaks_off_is_tried_again(spark, lake):
+    (lake.project / "rulefold.toml").write_text(PROJECT.replace("LAKE", lake.address).replace("s*.csv", "s.parquet"))
+    # Only the file's middle is held back, so that it opens.
+    rows = pa.table({"id": range(3), "amount": [1, 2, 3], "tag": [os.urandom(3 << 19).hex() for _ in range(3)]})
+    parquet.write_table(rows, f"{lake.prefix}/in/s.parquet", filesystem=lake.bucket, compression="none", row_group_size=1)
+
+    def judge(call):
+        return Fate.CUT_REPLY if call.headers.get("range", "").startswith(f"bytes={4 << 20}-") else Fate.PASS
+
+    with Proxy(os.environ["AWS_ENDPOINT_URL"], judge) as proxy:
+        plan = f'[ "$2" = task ] && mkdir has_broken 2>/dev/null && export AWS_ENDPOINT_URL={proxy.endpoint}'
+        (spark.folder / "plan").write_text(plan)
+        [request] = lake.run("latest")
+    assert any(judge(call) == Fate.CUT_REPLY for call in proxy.calls)
+    assert request.inserted == 3

@@ -26,8 +26,8 @@ pub(crate) struct SourceFile {
     pub partitions: Vec<String>,
     /// Present if the path is an address on object storage.
     pub object: Option<Box<SourceObject>>,
-    /// For a compressed file that has been unpacked to its end, the hashes of its chunks. All clones
-    /// share them, so that its fingerprint needs no second unpacking.
+    /// For a text that has been read or unpacked to its end, the hashes of its chunks. All clones share
+    /// them, so that its fingerprint needs no second download or unpacking.
     #[serde(skip)]
     pub unpacked_hashes: Arc<OnceLock<Vec<u128>>>,
 }
@@ -133,6 +133,19 @@ impl SourceFile {
     /// For an object, what tells its bytes from all others that it has had or will have.
     pub fn version(&self) -> Option<u64> {
         self.object.as_ref().and(self.stamp.inode)
+    }
+
+    /// Whether some of an object's bytes have not arrived. The libraries that read Parquet, workbooks and
+    /// compressed files tell of that as they would of a damaged file.
+    pub fn has_failed_download(&self) -> bool {
+        let parts = match &self.supplier {
+            Supplier::Frame { parts, .. } => parts.as_slice(),
+            _ => &[],
+        };
+        let of_parts = parts.iter().flat_map(|part| &part.object);
+        of_parts
+            .chain(&self.object)
+            .any(|object| object.has_failed())
     }
 
     pub fn is_frame(&self) -> bool {

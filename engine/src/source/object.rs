@@ -41,6 +41,12 @@ impl std::fmt::Debug for SourceObject {
 }
 
 impl SourceObject {
+    pub(super) fn has_failed(&self) -> bool {
+        self.download
+            .get()
+            .is_some_and(|download| download.has_failed())
+    }
+
     pub(super) fn download(&self, path: &Path) -> Result<Arc<Download>> {
         if let Some(download) = self.download.get() {
             return Ok(download.clone());

@@ -312,8 +312,10 @@ where
 /// The error of a call, without secrets, and with the kind by which the engine tells it.
 pub(crate) fn failure(error: object_store::Error) -> io::Error {
     use object_store::Error::{
-        AlreadyExists, NotFound, NotModified, PermissionDenied, Precondition, Unauthenticated,
+        AlreadyExists, InvalidPath, NotFound, NotModified, PermissionDenied, Precondition,
+        Unauthenticated,
     };
+    use object_store::path::Error::{BadSegment, EmptySegment};
     let message = without_secrets(&with_deepest_cause(&error));
     // The client has one error for both, but a mistyped bucket must not read as an empty warehouse.
     let lacks_bucket = message.contains("NoSuchBucket") || message.contains("ContainerNotFound");
@@ -325,6 +327,13 @@ pub(crate) fn failure(error: object_store::Error) -> io::Error {
         AlreadyExists { .. } | Precondition { .. } | NotModified { .. } => {
             io::Error::new(io::ErrorKind::AlreadyExists, "someone else has changed it")
         }
+        InvalidPath {
+            source: EmptySegment { path } | BadSegment { path, .. },
+        } => io::Error::other(format!(
+            "the bucket has the name {:?}, and no folder can be listed that has a name with `//`, a part \
+             `.` or `..`, or a control character; rename or remove the objects whose names start so",
+            without_secrets(&path)
+        )),
         PermissionDenied { .. } | Unauthenticated { .. } => {
             io::Error::new(io::ErrorKind::PermissionDenied, message)
         }
@@ -339,5 +348,22 @@ fn with_deepest_cause(error: &object_store::Error) -> String {
     match causes.last().map(|cause| cause.to_string()) {
         Some(cause) if !message.contains(&cause) => format!("{message}: {cause}"),
         _ => message,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// MinIO stores no such object, but S3 does. The client parses each listed name in this way.
+    #[test]
+    fn a_name_that_cannot_be_listed_is_told_with_its_remedy() {
+        for name in ["in//a.csv", "in/../a.csv"] {
+            let message = failure(Key::parse(name).unwrap_err().into()).to_string();
+            assert!(
+                message.contains(name) && message.contains("rename or remove"),
+                "{message}"
+            );
+        }
     }
 }

@@ -139,12 +139,17 @@ impl TaskRunner<'_> {
         task: GatherTask,
         emit: Emit,
     ) -> Result<GatherReport> {
-        if let Some(file) = self.unseen_file(part, &task) {
+        let files = self.files_of(part, &task);
+        // A path on the driver's disk may lead to nothing here, or to another file.
+        if let Some(file) = files.iter().find(|file| file.check_unchanged().is_err()) {
             return Ok(GatherReport::Unseen(file.name.clone()));
         }
         let mut output = match self.transform(part, held, task) {
             Ok(output) => output,
             Err(error) if error.is_transient() => return Err(error),
+            Err(error) if files.iter().any(SourceFile::has_failed_download) => {
+                return Err(Error::transient(error.to_string()));
+            }
             Err(error) => return Ok(GatherReport::Failed(error.to_string())),
         };
         let mut shuffle = ShuffleOutput {
@@ -163,13 +168,12 @@ impl TaskRunner<'_> {
         })
     }
 
-    /// A path on the driver's disk may lead to nothing here, or to another file.
-    fn unseen_file(&self, part: usize, task: &GatherTask) -> Option<&SourceFile> {
-        let Selection::Source(_, SourceRecords::Files(files)) = &self.plan.parts[part].input else {
-            return None;
-        };
-        let own = &files[task.split.files.clone()];
-        own.iter().find(|file| file.check_unchanged().is_err())
+    /// None if the part reads a store.
+    fn files_of(&self, part: usize, task: &GatherTask) -> &[SourceFile] {
+        match &self.plan.parts[part].input {
+            Selection::Source(_, SourceRecords::Files(files)) => &files[task.split.files.clone()],
+            _ => &[],
+        }
     }
 
     fn transform(

@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
@@ -38,6 +39,7 @@ pub(crate) struct Download {
     /// Each is set once its bytes are in the copy.
     chunks: Vec<OnceCell<()>>,
     passes: Mutex<Vec<Membership>>,
+    has_failed: AtomicBool,
 }
 
 struct RemoteObject {
@@ -66,6 +68,7 @@ impl Download {
         Ok(Download {
             object: Arc::new(object),
             passes: Mutex::default(),
+            has_failed: AtomicBool::new(false),
             copy: copy.into_temp_path(),
             chunks: chunks.collect(),
         })
@@ -85,7 +88,14 @@ impl Download {
         let fetching = stream::iter(missing)
             .map(Ok)
             .try_for_each_concurrent(CHUNKS_AHEAD, |chunk| self.fetch_chunk(chunk));
-        self.object.bucket.wait(fetching)
+        let outcome = self.object.bucket.wait(fetching);
+        self.has_failed.fetch_or(outcome.is_err(), Relaxed);
+        outcome
+    }
+
+    /// Whether a reader has waited for some bytes in vain.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
     }
 
     /// Fills `buffer` with the bytes from `offset` on, from the copy or from a pass.
