@@ -1,9 +1,9 @@
 //! What a command reads and writes grows no faster than its job. These tests count, and
 //! `benches/growth.py` measures time and memory.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use fastrand::Rng;
 use rulefold_engine::hooks::{LocalStorage, Step, Storage};
@@ -17,6 +17,7 @@ enum Access {
     Write,
     Read,
     List,
+    Probe,
 }
 
 /// Notes each access, with its number of bytes or names.
@@ -50,6 +51,11 @@ impl Storage for Counting {
         let bytes = LocalStorage.read(path)?;
         self.note(Access::Read, path, bytes.len());
         Ok(bytes)
+    }
+
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        self.note(Access::Probe, path, 1);
+        LocalStorage.size(path)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
@@ -222,4 +228,23 @@ fn four_times_the_stores_take_four_times_the_reading() {
         many[1] <= 5 * few[1],
         "bytes of the journal: {few:?} {many:?}"
     );
+}
+
+#[test]
+fn an_idle_run_asks_for_no_single_entry_of_a_long_log() {
+    let sandbox = Sandbox::new(
+        r#"
+        source.s = { path = "s.csv", fields = { k = "integer", v = "integer" } }
+        store.t = { kind = "standard", key = ["k"], fields = { k = "integer", v = "integer" } }
+        transformation.load = { source = "s", target = "t", mode = "snapshot" }"#,
+    );
+    let (project, storage) = counted(&sandbox);
+    for night in 0..305 {
+        sandbox.write("s.csv", format!("k,v\n1,{night}\n"));
+        _ = run(&project);
+    }
+    let probes = storage.sizes(Access::Probe, "_delta_log", || _ = run(&project));
+    assert!(probes.len() < 5, "{} probes", probes.len());
+    fs::remove_file(sandbox.path(format!("warehouse/t/_delta_log/{:020}.json", 302))).unwrap();
+    sandbox.fails("show t", 1, &["history is missing"]);
 }

@@ -37,5 +37,6 @@ mod time;
 mod trace;
 mod unchanged;
 mod vacuum;
+mod view_files;
 mod views;
 mod workbooks;

@@ -81,7 +81,7 @@ fn other_bytes_of_the_same_size_and_time_are_new() {
 
 #[test]
 fn the_same_bytes_of_another_time_are_not() {
-    for kind in &KINDS[..2] {
+    for kind in KINDS {
         let sandbox = loaded(&format!("{PROJECT}{kind}"));
         sandbox.write("stock.csv", "item,pieces\na,2\n");
         assert!(!runs(&sandbox, ""), "{kind}");

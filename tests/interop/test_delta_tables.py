@@ -385,6 +385,141 @@ def test_another_table_replaces_the_rows_only_by_force(lake, source, is_copy, op
     assert_sums(lake, lake / "other")
 
 
+MIXED = """
+source.names = { path = "names.csv", fields = { customer = "text", team = "text" } }
+view.joined = { from = "orders", steps = [{ join = "names", on = { customer = "customer" } }] }
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--rebuild"]])
+@pytest.mark.parametrize("mode", ["", ', mode = "full"'])
+def test_another_table_behind_a_view_with_files_replaces_the_rows_only_by_force(tmp_path, mode, options):
+    rest = COPY + MIXED + f'transformation.load = {{ source = "joined", target = "copy"{mode} }}'
+    (tmp_path / "names.csv").write_text("customer,team\na,x\n")
+    write_deltalake(tmp_path / "orders", orders((1, "north", "a", 10)))
+    write_deltalake(tmp_path / "other", orders((9, "east", "a", 7)))
+    define(tmp_path, rest)
+    call(tmp_path, "run")
+    define(tmp_path, rest, "other")
+    assert "has followed the Delta table" in call(tmp_path, "run", *options, status=1)
+    assert shown(tmp_path, "copy") == answer(tmp_path / "orders", "select * from t")
+    call(tmp_path, "run", *options, "--force")
+    assert shown(tmp_path, "copy") == answer(tmp_path / "other", "select * from t")
+
+
+OWN = """
+project.warehouse = "house"
+source.ids = { path = "ids_*.csv", fields = { id = "integer", note = "text" } }
+view.all = { from = "orders" }
+store.own = { kind = "standard", key = ["id"], fields = { id = "integer", note = "text", customer = "text" } }
+transformation.load = { source = "ids", target = "own" }
+"""
+FILL = 'enrichment.fill = { source = "orders", target = "own", on = { id = "id" }, set = { customer = "orders.customer" } }'
+
+
+@pytest.fixture
+def enriched(tmp_path):
+    write_deltalake(tmp_path / "orders", orders((1, "north", "zz-secret", 1), (2, "north", "b", 2)))
+    (tmp_path / "ids_1.csv").write_text("id,note\n1,\n2,\n")
+    define(tmp_path, OWN + FILL)
+    call(tmp_path, "run")
+    return tmp_path
+
+
+def customers(folder):
+    return [customer for _, _, customer in sorted(shown(folder, "own"))]
+
+
+@pytest.mark.parametrize("way", ["alone", "view", "staging", "load", "rebuild"])
+def test_another_table_replaces_enriched_values_only_by_force(enriched, way):
+    rest = OWN + FILL
+    if way == "view":
+        rest = OWN + FILL.replace("orders", "all")
+    elif way == "staging":
+        rest = rest.replace('kind = "standard", key = ["id"]', 'kind = "staging"')
+    define(enriched, rest)
+    call(enriched, "run", "--rebuild")
+    write_deltalake(enriched / "other", orders((1, "north", "c", 1), (2, "north", "b", 2)))
+    define(enriched, rest, "other")
+    if way == "load":
+        (enriched / "ids_2.csv").write_text("id,note\n1,changed\n")
+    run = ["run", "--rebuild"] if way == "rebuild" else ["run"]
+    assert "has taken values from the Delta table orders" in call(enriched, *run, status=1)
+    assert customers(enriched) == ["zz-secret", "b"]
+    call(enriched, *run, "--force")
+    assert customers(enriched) == ["c", "b"]
+    DeltaTable(enriched / "other").update({"customer": "'d'"}, predicate="id = 1")
+    call(enriched, "run")
+    assert customers(enriched) == ["d", "b"]
+
+
+def test_an_enrichment_takes_another_table_that_only_fills_further_rows(enriched):
+    write_deltalake(enriched / "other", orders((3, "north", "c", 1)))
+    (enriched / "ids_2.csv").write_text("id,note\n3,\n")
+    define(enriched, OWN + FILL, "other")
+    call(enriched, "run")
+    assert customers(enriched) == ["zz-secret", "b", "c"]
+
+
+def test_an_enrichment_follows_a_copy_whose_move_is_noted(enriched):
+    shutil.copytree(enriched / "orders", enriched / "other")
+    write_deltalake(enriched / "other", orders((1, "north", "c", 1)), mode="overwrite")
+    define(enriched, OWN + FILL, "other")
+    assert "--moved" in call(enriched, "run", status=1)
+    call(enriched, "run", "--moved", "orders", "other")
+    assert customers(enriched) == ["c", "b"]
+
+
+CUSTOMERS = """
+store.customers = { kind = "standard", key = ["customer"], fields = { customer = "text", id = "integer" } }
+"""
+
+
+def has_secret(folder):
+    return any(b"zz-secret" in file.read_bytes() for file in (folder / "house").rglob("*") if file.is_file())
+
+
+def test_a_vacuum_erases_an_enriched_value_that_the_table_has_overwritten(enriched):
+    # A log keeps the range of each file's keys, which freeing the files does not take away.
+    define(enriched, OWN + FILL + CUSTOMERS + 'transformation.pass_on = { source = "own", target = "customers" }')
+    call(enriched, "run")
+    call(enriched, "vacuum", "--keep", 0)
+    DeltaTable(enriched / "orders").update({"customer": "'unknown'"}, predicate="id = 1")
+    call(enriched, "run")
+    assert has_secret(enriched)
+    assert "warning" not in call(enriched, "vacuum", "--keep", 0)
+    assert not has_secret(enriched)
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_vacuum_tells_how_to_erase_an_enriched_value_whose_match_is_deleted(enriched, comes_back):
+    DeltaTable(enriched / "orders").delete("id = 1")
+    call(enriched, "run")
+    write_deltalake(enriched / "orders", orders((3, "north", "c", 3)), mode="append")
+    for _ in range(2):
+        assert "run once without the enrichment" in call(enriched, "vacuum", "--keep", 0)
+        call(enriched, "run")
+    define(enriched, OWN)
+    call(enriched, "run")
+    if comes_back:
+        define(enriched, OWN + FILL)
+        call(enriched, "run")
+    assert "warning" not in call(enriched, "vacuum", "--keep", 0)
+    assert not has_secret(enriched)
+    assert customers(enriched) == ["", "b" if comes_back else ""]
+
+
+def test_a_vacuum_erases_what_a_full_load_has_lost_behind_a_view_with_files(tmp_path):
+    (tmp_path / "names.csv").write_text("customer,team\nzz-secret,x\nb,y\n")
+    write_deltalake(tmp_path / "orders", orders((1, "north", "zz-secret", 1), (2, "north", "b", 2)))
+    define(tmp_path, COPY.replace('["id"]', '["customer"]') + MIXED + 'project.warehouse = "house"\ntransformation.load = { source = "joined", target = "copy", mode = "full" }')
+    call(tmp_path, "run")
+    DeltaTable(tmp_path / "orders").delete("id = 1")
+    call(tmp_path, "run")
+    call(tmp_path, "vacuum", "--keep", 0)
+    assert not has_secret(tmp_path)
+
+
 def test_a_table_that_is_moved_is_followed_on(lake):
     (lake / "orders").rename(lake / "moved")
     define(lake, path="moved")

@@ -135,3 +135,12 @@ def test_a_delta_table_that_was_copied_is_followed_in_its_new_place(lake):
     DeltaTable(f"{lake.address}/in").delete("amount = 10")
     lake.run("run", "--moved", "upload", f"{lake.address}/in")
     assert total(lake) == 200
+
+
+@pytest.mark.parametrize("source", ["days", "all"])
+def test_deleted_rows_stay_away(lake, source):
+    text = project(', mode = "snapshot"', source=source)
+    start(lake, text, d_1="10\nbank,3")
+    lake.run("delete", "totals", "--where", "account = 'bank'")
+    lake.run("run", *move(lake, text))
+    assert total(lake) == 10

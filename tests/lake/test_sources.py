@@ -214,3 +214,18 @@ def test_a_large_text_with_a_total_is_added_up_and_loaded(lake):
     lake.put("in/b.csv", f"account,amount,note\n{records}")
     lake.run("run")
     assert lake.rows("show", "totals") == [["cash", str(2 * sum(range(30_000)))]]
+
+
+def test_a_view_downloads_its_objects_once_although_it_takes_their_fingerprints(lake):
+    lake.project(SUMS.replace("PATTERN", "*").replace('source = "days"', 'source = "all"') + 'view.all = { from = "days" }')
+    lake.put("in/a.csv", "account,amount,note\n" + f"cash,1,{'.' * 1000}\n" * 14_000)
+    lake.put("in/b.csv.gz", gzip.compress(cash(2).encode()))
+    stored = io.BytesIO()
+    parquet.write_table(pa.table({"account": ["cash"], "amount": [4]}), stored)
+    lake.put("in/c.parquet", stored.getvalue())
+    with lake.proxy() as proxy:
+        lake.run("run", through=proxy)
+        assert "nothing new" in lake.run("run", through=proxy)
+    parts = [(call.target, call.headers["range"]) for call in downloads(proxy)]
+    assert len(parts) == len(set(parts)) == 6
+    assert lake.rows("show", "totals") == [["cash", "14006"]]

@@ -12,7 +12,7 @@ use crate::request::{Choices, Cluster, Origins, Stack, StackedRecord, Task};
 use crate::rows::{Package, read_in_order};
 use crate::source::text::Wanted;
 use crate::source::{OpenFiles, SourceFile};
-use crate::table::{LoadState, Operation};
+use crate::table::{CommitMetadata, LoadState, Operation};
 use crate::warehouse::{Requester, Writer};
 use crate::workspace::Workspace;
 
@@ -154,7 +154,10 @@ pub(crate) fn discard(workspace: &Workspace, name: &str) -> Result<u64> {
         &mut table,
         Operation::DiscardErrors,
         &deliveries,
-        [(key, Some(without_stack))].into(),
+        CommitMetadata {
+            loads: [(key, Some(without_stack))].into(),
+            ..CommitMetadata::default()
+        },
     )?;
     Ok(stack.count() as u64)
 }

@@ -18,9 +18,11 @@ use super::lookups::{self, OpenPages};
 use crate::error::{Error, Result, accepted};
 use crate::rows::Schema;
 use crate::runtime::{Runtime, locked};
-use crate::source::SourceFile;
+use crate::source::{SourceFile, fingerprint, without_twins};
 use crate::table::{Table, TableDirectory, TakenWith};
 use crate::workspace::{Workspace, check_have_values};
+
+type FilesOfSources = BTreeMap<SourceId, Vec<SourceFile>>;
 
 #[derive(Clone)]
 pub(crate) struct Catalog<'a> {
@@ -33,6 +35,8 @@ pub(crate) struct Catalog<'a> {
     pub(super) delta_tables: DeltaTables,
     /// If present, the sources have only the files of these names.
     only_files: Option<Arc<BTreeSet<String>>>,
+    /// If present, each source is listed once, and all its readers share the files.
+    pinned_files: Option<Arc<Mutex<FilesOfSources>>>,
     /// The most records that a program will see, if that is known.
     expected_records: Option<u64>,
     open_pages: Arc<Mutex<OpenPages>>,
@@ -48,6 +52,7 @@ impl<'a> Catalog<'a> {
             pinned: Arc::default(),
             delta_tables: DeltaTables::default(),
             only_files: None,
+            pinned_files: None,
             expected_records: None,
             open_pages: Arc::default(),
         }
@@ -105,6 +110,16 @@ impl<'a> Catalog<'a> {
     pub fn with_only_files(&self, names: BTreeSet<String>) -> Catalog<'a> {
         Catalog {
             only_files: Some(Arc::new(names)),
+            pinned_files: None,
+            ..self.clone()
+        }
+    }
+
+    /// The same catalog, but it gives the same files each time. What one reader has downloaded or
+    /// hashed of them is then there for the next.
+    pub fn pinning_files(&self) -> Catalog<'a> {
+        Catalog {
+            pinned_files: Some(Arc::default()),
             ..self.clone()
         }
     }
@@ -132,10 +147,22 @@ impl<'a> Catalog<'a> {
         if let Some(table) = self.delta_table(source)? {
             return Ok(vec![table.as_file()]);
         }
-        let mut files = self.workspace.files(source, &self.parameters)?;
-        if let Some(names) = &self.only_files {
-            files.retain(|file| names.contains(&file.name));
+        let Some(pinned) = &self.pinned_files else {
+            return self.list_files(source);
+        };
+        if let Some(files) = locked(pinned).get(&source) {
+            return Ok(files.clone());
         }
+        let files = self.list_files(source)?;
+        Ok(locked(pinned).entry(source).or_insert(files).clone())
+    }
+
+    fn list_files(&self, source: SourceId) -> Result<Vec<SourceFile>> {
+        let mut found = self.workspace.files(source, &self.parameters)?;
+        if let Some(names) = &self.only_files {
+            found.retain(|file| names.contains(&file.name));
+        }
+        let mut files = without_twins(found, fingerprint)?;
         if self.model().sources[source].file_order == Some(FileOrder::Arrival) {
             files.sort_by_key(|file| file.stamp.modified);
         }
@@ -146,6 +173,8 @@ impl<'a> Catalog<'a> {
     pub fn with_context(&self, context: &TakenWith) -> Result<Catalog<'a>> {
         let mut catalog = self.clone();
         catalog.now = context.now.unwrap_or(self.now);
+        // With other parameters, the sources may have other files.
+        catalog.pinned_files = None;
         for (name, text) in &context.parameters {
             // A parameter that has left the project is no longer read.
             let Some(parameter) = self.model().parameters.id_of(name) else {

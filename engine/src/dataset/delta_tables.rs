@@ -9,6 +9,7 @@ use super::Catalog;
 use crate::error::{Error, Result};
 use crate::runtime::locked;
 use crate::source::DeltaTable;
+use crate::table::DeltaPositions;
 
 /// `None` if there is no table at the path.
 type Opened = Result<Option<Arc<DeltaTable>>>;
@@ -68,13 +69,28 @@ impl<'a> Catalog<'a> {
 
     /// The Delta tables that a load reads, itself or through a view.
     pub fn delta_tables_of(&self, load: LoadId) -> BTreeSet<SourceId> {
-        let mut sources = match self.model().transformations[load].source {
+        let sources = match self.model().transformations[load].source {
             Dataset::Source(source) => BTreeSet::from([source]),
             Dataset::Store(_) => BTreeSet::new(),
             Dataset::View(view) => self.workspace.definition.view(view).needs.sources.clone(),
         };
-        sources.retain(|&source| self.is_delta_table(source));
-        sources
+        self.delta_tables_among(&sources)
+    }
+
+    pub fn delta_tables_among(&self, sources: &BTreeSet<SourceId>) -> BTreeSet<SourceId> {
+        let all = sources.iter().copied();
+        all.filter(|&source| self.is_delta_table(source)).collect()
+    }
+
+    /// Where a job stands once it has read all that these tables hold.
+    pub fn delta_positions(&self, tables: &BTreeSet<SourceId>) -> Result<DeltaPositions> {
+        let mut positions = DeltaPositions::new();
+        for &id in tables {
+            let source = &self.model().sources[id];
+            let position = self.known_delta_table(id)?.position(source)?;
+            positions.insert(source.name.key(), position);
+        }
+        Ok(positions)
     }
 
     /// A catalog that differs from this one only in reading `table` as this source.

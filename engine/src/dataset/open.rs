@@ -144,7 +144,7 @@ impl<'a> OpenDataset<'a> {
         match &self.origin {
             Origin::Source {
                 open, block_bytes, ..
-            } => Box::new(open.input(&self.fields, *block_bytes)),
+            } => Box::new(open.hashing_input(&self.fields, *block_bytes)),
             Origin::Store {
                 table,
                 schema,

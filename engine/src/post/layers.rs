@@ -6,6 +6,7 @@
 //! changes the row, or the enrichment finds a match again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use rulefold_rules::data::Batch;
@@ -13,7 +14,7 @@ use rulefold_rules::value::Cell;
 
 use super::keyed::Logging;
 use super::{Effect, Posting};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rows::Schema;
 use crate::table::{DataFile, HiddenColumns, Layer, LayerFields, Table, layer_state};
 
@@ -33,6 +34,10 @@ pub(crate) struct LayerRun<'a> {
     pub takes_all: bool,
     /// If present, the request has no results, and these are the only rows that a run need take.
     pub chosen: Option<&'a ChosenRows>,
+    /// If present, posting fails with this rather than change a value that the layer has given.
+    pub refusal: Option<&'a str>,
+    /// Is set once a row that has values of the layer has found no match, and so keeps them.
+    pub keeps_unmatched: &'a AtomicBool,
 }
 
 /// Under the path of each data file that has some, the numbers of its chosen rows, rising.
@@ -105,7 +110,7 @@ impl<'a> Posting<'a> {
         if self.hidden.width() == self.hidden.width_without_layers() {
             return Ok(());
         }
-        self.add_layer_columns(rows, old, earlier);
+        self.add_layer_columns(rows, old, &earlier);
         for (place, layer) in self.hidden.layers().iter().enumerate() {
             let state = self.hidden.layer(place);
             let pending: Vec<usize> = (0..rows.rows)
@@ -119,6 +124,11 @@ impl<'a> Posting<'a> {
                     if run.takes_all { &all } else { &pending },
                     rows_before,
                 )?;
+                if let Some(refusal) = run.refusal
+                    && self.has_changed_values(place, rows, old, &earlier)
+                {
+                    return Err(Error::failed(refusal));
+                }
             }
             for row in (0..rows.rows)
                 .filter(|&row| rows.columns[state][row] == layer_state::APPLIED)
@@ -130,6 +140,27 @@ impl<'a> Posting<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a row has lost or changed the values that this layer had given its stored self.
+    fn has_changed_values(
+        &self,
+        layer: usize,
+        rows: &Batch,
+        old: &Batch,
+        earlier: impl Fn(usize) -> Option<usize>,
+    ) -> bool {
+        let state = self.hidden.layer(layer);
+        (0..rows.rows).any(|row| {
+            let had_values = |&old_row: &usize| old.columns[state][old_row] == layer_state::APPLIED;
+            let Some(old_row) = earlier(row).filter(had_values) else {
+                return false;
+            };
+            (state..self.hidden.layer(layer + 1)).any(|column| {
+                let was = old.columns[column][old_row];
+                !rows.heap.equal(rows.columns[column][row], &old.heap, was)
+            })
+        })
     }
 
     /// A row that the loads have left as it was keeps what its layers had. Any other is pending.
@@ -198,6 +229,8 @@ impl<'a> Posting<'a> {
                 }
             } else if rows.columns[state][row] == layer_state::PENDING {
                 rows.columns[state][row] = layer_state::UNMATCHED;
+            } else if rows.columns[state][row] == layer_state::APPLIED {
+                run.keeps_unmatched.store(true, Relaxed);
             }
         }
         Ok(())

@@ -195,6 +195,8 @@ pub(crate) struct EnrichmentRun {
     pub link: Option<Link>,
     /// If present, a run that takes every row need only take those that are pending or affected.
     pub affected: Option<FollowedChanges>,
+    /// If present, the request fails with this rather than change a value that the layer has given.
+    pub refusal: Option<String>,
 }
 
 /// The source store of an enrichment, and fields in which a row equals its match.
@@ -223,8 +225,8 @@ pub(crate) struct Remembered {
     /// Its name in lower case.
     pub load: String,
     pub inputs: Inputs,
-    /// The names of its files, if reading them tells their fingerprints.
-    pub files: Option<Vec<String>>,
+    /// The names of its files, whose fingerprints reading them tells.
+    pub files: Vec<String>,
 }
 
 /// The files that a source had when the request was planned.

@@ -80,8 +80,11 @@ impl Fingerprint {
     }
 }
 
-/// Reads a whole file for nothing but its fingerprint.
+/// Reads a whole file for nothing but its fingerprint, unless a reader has left the hashes with it.
 pub(crate) fn fingerprint(file: &SourceFile) -> Result<String> {
+    if let Some(chunks) = file.unpacked_hashes.get() {
+        return Ok(Fingerprint::of_chunks(file, chunks));
+    }
     let chunks = Fingerprint::chunks(file, 0..u64::MAX)?;
     Ok(Fingerprint::of_chunks(file, &chunks))
 }

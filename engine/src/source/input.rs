@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use rulefold_rules::model::{Format, Source};
@@ -145,6 +146,22 @@ impl<'a> OpenFiles<'a> {
     /// the size of a block of text.
     pub fn input(&self, fields: &[usize], block_bytes: Option<u64>) -> FilesStream<'_> {
         self.input_within(fields, block_bytes, &Stretch::ALL)
+    }
+
+    /// As [`input`](Self::input), for a reader that does not ask for the hashes itself. If it reads all
+    /// records, the files keep those for their fingerprints.
+    pub fn hashing_input(
+        &self,
+        fields: &[usize],
+        block_bytes: Option<u64>,
+    ) -> impl RowStream + use<'_> {
+        let files = self.input(fields, block_bytes);
+        let is_read = files
+            .pieces
+            .iter()
+            .map(|_| AtomicBool::new(false))
+            .collect();
+        HashingStream { files, is_read }
     }
 
     /// As [`input`](Self::input), for the pieces that start in this stretch of each file.
@@ -301,5 +318,45 @@ impl RowStream for FilesStream<'_> {
         });
         // Block 0 waits for no other, so it can stay open even if no block is wanted.
         self.text.close_after(last_block.unwrap_or(0));
+    }
+}
+
+/// When it is dropped after all pieces have been read, it leaves each text the hashes that were taken
+/// in passing.
+struct HashingStream<'a> {
+    files: FilesStream<'a>,
+    is_read: Vec<AtomicBool>,
+}
+
+impl RowStream for HashingStream<'_> {
+    fn weights(&self) -> Vec<u64> {
+        self.files.weights()
+    }
+
+    fn opener(&self) -> Opener<'_> {
+        let mut read = self.files.opener();
+        Box::new(move |piece, visit| {
+            read(piece, visit)?;
+            self.is_read[piece].store(true, Relaxed);
+            Ok(())
+        })
+    }
+
+    fn close_after(&self, piece: usize) {
+        self.files.close_after(piece);
+    }
+}
+
+impl Drop for HashingStream<'_> {
+    fn drop(&mut self) {
+        if !self.is_read.iter().all(|is_read| is_read.load(Relaxed)) {
+            return;
+        }
+        for open in &self.files.opened.files {
+            let layout = open.layouts().first();
+            if let Some(hashes) = layout.and_then(|layout| self.files.text.chunks(layout)) {
+                open.file().unpacked_hashes.get_or_init(|| hashes);
+            }
+        }
     }
 }

@@ -19,8 +19,8 @@
 //!    [`Package`](crate::rows::Package)s. A package turns a column into cells only when a rule
 //!    asks for it, so a field that no rule reads is never parsed.
 //!
-//! On the way each file gets a `fingerprint`, by which a later load recognises it, and its
-//! `currency_signs` are checked.
+//! On the way each file gets a `fingerprint`, by which a later load recognises it, also once
+//! it is `compressed`, and its `currency_signs` are checked.
 //!
 //! # Adding a format
 //!
@@ -41,6 +41,7 @@
 
 mod bytes;
 mod columns;
+pub(crate) mod compressed;
 mod currency_signs;
 mod delta;
 mod file;
@@ -61,6 +62,7 @@ mod workbook;
 
 pub(crate) use self::bytes::FileBytes;
 pub(crate) use columns::plain_name;
+pub(crate) use compressed::without_twins;
 pub(crate) use delta::{DeltaTable, Feed, Gap, PastIsGone};
 pub(crate) use file::{SourceFile, Stamp, Supplier};
 pub(crate) use find::{Finder, is_outside_project, natural_key};

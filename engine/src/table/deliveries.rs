@@ -151,8 +151,13 @@ pub(crate) enum Content {
     Snapshot(Snapshot),
     /// The rows of a store, of a Delta table or of a view over those, as they are now.
     Following,
-    /// What a `full` load has last read from a view over sources, and the files that it was made of.
-    View { files: Vec<TakenFile> },
+    /// What a `full` load has last read from a view over sources, and the files and Delta tables that
+    /// it was made of.
+    View {
+        files: Vec<TakenFile>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        tables: DeltaPositions,
+    },
     /// An earlier read of such a view, which stays because its records may have left the sources.
     Accumulated,
     /// Records from the error stack, which stand in the place of those that were rejected.
@@ -222,6 +227,9 @@ pub(crate) struct TakenFile {
     /// Of its bytes, after unpacking them.
     pub fingerprint: String,
     pub records: u64,
+    /// Whether it was read through a view, which does not count `records`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_view: bool,
     #[serde(default, skip_serializing_if = "FileOrigin::is_path")]
     pub origin: FileOrigin,
 }
@@ -266,6 +274,12 @@ impl Snapshot {
             }
         }
         described
+    }
+}
+
+impl TakenFile {
+    pub fn may_have_records(&self) -> bool {
+        self.records > 0 || self.is_of_view
     }
 }
 
@@ -325,12 +339,31 @@ impl Delivery {
     }
 
     /// All files that it has read, itself or through a view.
+    pub fn files(&self) -> &[TakenFile] {
+        match &self.content {
+            Content::File(file) => std::slice::from_ref(file),
+            Content::Snapshot(snapshot) => &snapshot.files,
+            Content::View { files, .. } => files,
+            _ => &[],
+        }
+    }
+
     pub fn files_mut(&mut self) -> &mut [TakenFile] {
         match &mut self.content {
             Content::File(file) => std::slice::from_mut(file),
             Content::Snapshot(snapshot) => &mut snapshot.files,
-            Content::View { files } => files,
+            Content::View { files, .. } => files,
             _ => &mut [],
+        }
+    }
+
+    /// The Delta tables that it has read. One that follows them has those in its load's position.
+    pub fn tables(&self) -> Option<&DeltaPositions> {
+        match &self.content {
+            Content::Snapshot(Snapshot { tables, .. }) | Content::View { tables, .. } => {
+                Some(tables)
+            }
+            _ => None,
         }
     }
 

@@ -174,6 +174,8 @@ impl Facts {
                         fields: None,
                         runs: Vec::new(),
                         last_read: None,
+                        tables: Default::default(),
+                        may_keep_deleted: false,
                     });
                     continue;
                 }
@@ -321,6 +323,7 @@ impl File {
             inode: None,
             fingerprint: self.fingerprint.clone(),
             records: self.records,
+            is_of_view: false,
             origin: if is_frame {
                 FileOrigin::Frame
             } else {

@@ -98,6 +98,12 @@ pub(crate) struct Layer {
     /// Of the last of those runs. Without it, the next takes every row.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_read: Option<LayerRead>,
+    /// The Delta tables that the last of those runs has read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: DeltaPositions,
+    /// Whether such a table has lost or changed rows, and rows without a match still have values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_keep_deleted: bool,
 }
 
 /// Under each table's id, the version of its last request.
@@ -281,7 +287,28 @@ pub(crate) struct CommitMetadata {
     pub erases: bool,
 }
 
+/// Whether any of these has read another engine's Delta table.
+fn reads_delta_table<'a>(
+    loads: impl Iterator<Item = &'a LoadState>,
+    deliveries: impl Iterator<Item = &'a Delivery>,
+    layers: impl Iterator<Item = &'a Layer>,
+) -> bool {
+    let of_loads = loads.filter_map(|load| Some(&load.position.as_ref()?.tables));
+    let mut all = of_loads
+        .chain(deliveries.filter_map(Delivery::tables))
+        .chain(layers.map(|layer| &layer.tables));
+    all.any(|tables| !tables.is_empty())
+}
+
 impl LoadHistory {
+    pub(super) fn reads_delta_table(&self) -> bool {
+        reads_delta_table(
+            self.loads.values(),
+            self.deliveries.iter(),
+            self.layers.iter(),
+        )
+    }
+
     /// Moves on to the commit of this version.
     pub(super) fn apply(&mut self, commit: CommitMetadata, version: u64) {
         let posted = commit.posted_request(version);
@@ -356,6 +383,15 @@ impl LoadHistory {
 }
 
 impl CommitMetadata {
+    pub(super) fn reads_delta_table(&self) -> bool {
+        let placed = self.deliveries.placed.iter();
+        reads_delta_table(
+            self.loads.values().flatten(),
+            placed.flat_map(|placed| &placed.deliveries),
+            self.layers.iter().flatten(),
+        )
+    }
+
     /// The request that it posts as this version, if it is one.
     pub(super) fn posted_request(&self, version: u64) -> Option<PostedRequest> {
         let record = self.request.as_ref()?;

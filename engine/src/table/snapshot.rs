@@ -19,9 +19,6 @@ use crate::error::{Error, Result};
 use crate::rows::Schema;
 use crate::storage::{Step, Storage, if_found};
 
-/// A log is listed while its latest checkpoint is of no later version than this.
-const LONGEST_LISTED_LOG: u64 = 2 * checkpoint::INTERVAL;
-
 /// So many entries are read from object storage side by side.
 const ENTRIES_AT_ONCE: usize = 32;
 
@@ -44,6 +41,10 @@ pub(crate) struct State {
     facts: Option<format1::Facts>,
     /// The first version whose changes no vacuum has freed.
     pub keeps_from: u64,
+    /// Whether a request since the last erasure has read a Delta table. It outlasts that request's
+    /// job and its rollback, as the values in older files and log entries do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_read_delta_table: bool,
     /// Oldest first. A rollback leaves them as they are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) renamings: Vec<Renaming>,
@@ -79,6 +80,7 @@ impl State {
             history: LoadHistory::default(),
             facts: None,
             keeps_from: 0,
+            has_read_delta_table: false,
             renamings: Vec::new(),
         }
     }
@@ -113,7 +115,12 @@ impl State {
                 if let Some(renaming) = entry.commit.renaming.take() {
                     self.rename(renaming);
                 }
+                let erases = entry.commit.erases;
+                self.has_read_delta_table |= entry.commit.reads_delta_table();
                 self.history.apply(entry.commit, self.entries);
+                if erases {
+                    self.has_read_delta_table = self.history.reads_delta_table();
+                }
             }
         }
         self.entries += 1;
@@ -157,28 +164,21 @@ impl Table {
 
     /// How many entries the log has.
     ///
-    /// The log is listed, unless it is long and on disk, where asking for each entry from the latest
-    /// checkpoint on is quicker. The search goes well past the last one found, so that a lost entry
-    /// is not taken for the end.
+    /// The search goes from the latest checkpoint to well past the last entry found, so that a lost
+    /// one is not taken for the end.
     fn count_entries(&self) -> Result<u64> {
         let has_entry = |version: u64| self.storage.is_there(&self.entry_path(version));
-        let mut listed = None;
-        let checkpointed = if self.storage.is_remote() {
-            listed.insert(self.list_log()?).latest_checkpoint
+        let (checkpointed, listed) = if self.storage.is_remote() {
+            let listed = self.list_log()?;
+            (listed.latest_checkpoint, listed)
         } else {
-            checkpoint::latest_version(self)?
+            // A folder's listing has no order, and may have a new checkpoint but not its entry.
+            (checkpoint::latest_version(self)?, self.list_log()?)
         };
         let mut version = checkpointed.unwrap_or(0);
         let mut entries = checkpointed.map_or(0, |version| version.saturating_add(1));
-        if listed.is_none() && version <= LONGEST_LISTED_LOG {
-            listed = Some(self.list_log()?);
-        }
         while version < entries.saturating_add(checkpoint::INTERVAL) {
-            let is_found = match &listed {
-                Some(listed) => listed.versions.contains(&version),
-                None => has_entry(version)?,
-            };
-            if is_found {
+            if listed.versions.contains(&version) {
                 // A gap is looked at again, because a writer may have filled it meanwhile.
                 if version > entries && !has_entry(entries)? {
                     return Err(self.missing_history(entries));

@@ -2,7 +2,7 @@
 //!
 //! # The steps
 //!
-//! 1. The stores that have a `delete` or have lost values with a Delta table that they follow, and
+//! 1. The stores that have a `delete` or have lost values with a Delta table that they read, and
 //!    all that are fed from them, are noted in a plan on disk.
 //! 2. One commit in each store drops the hidden shares, and the `state` and the stacked and repaired
 //!    records of the deleted keys. It gives up all earlier versions, even if a load has yet to take
@@ -33,6 +33,9 @@ use crate::runtime::Event;
 use crate::storage::{IfExists, Step};
 use crate::table::{CHANGE_DATA, CommitMetadata, Content, Delivery, OWN, Table, Transaction};
 use crate::text::{counted, json, listed};
+
+const LIFT_ENRICHMENT: &str =
+    "run once without the enrichment, which takes its values away, and once with it";
 
 /// What is yet to be erased. Tables are known by their ids, which outlast renaming.
 #[derive(Default, Serialize, Deserialize)]
@@ -89,6 +92,7 @@ impl<'a> Erasure<'a> {
         let mut plan = read_plan(writer)?;
         let mut deleted = BTreeSet::new();
         for table in &tables {
+            warn_of_unmatched(writer, table);
             if hides_rows(table) || has_followed_deletion(table)? {
                 deleted.extend(table.id().map(String::from));
             }
@@ -220,14 +224,10 @@ fn hides_rows(table: &Table) -> bool {
     )
 }
 
-/// Whether it follows a Delta table, and has lost or changed rows since it was last erased. Such a
-/// store takes no `delete`, so its rows are deleted in that table.
+/// Whether it has values from a Delta table, and has lost or changed rows since it was last erased.
+/// Such values take no `delete`, so they are deleted in that table.
 fn has_followed_deletion(table: &Table) -> Result<bool> {
-    let history = &table.state.history;
-    let mut positions = history.loads.values().filter_map(|it| it.position.as_ref());
-    let has_read_table = |delivery: &Delivery| matches!(&delivery.content, Content::Snapshot(run) if !run.tables.is_empty());
-    if !positions.any(|it| !it.tables.is_empty()) && !history.deliveries.iter().any(has_read_table)
-    {
+    if !table.state.has_read_delta_table {
         return Ok(false);
     }
     for version in (0..table.state.entries).rev() {
@@ -243,6 +243,19 @@ fn has_followed_deletion(table: &Table) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// An enrichment leaves a row as it is once its match has gone, and a vacuum changes no row.
+fn warn_of_unmatched(writer: &Writer, table: &Table) {
+    let layers = table.state.history.layers.iter();
+    for layer in layers.filter(|layer| layer.may_keep_deleted) {
+        let warning = format!(
+            "`{}` may have left values in `{}` that its Delta table has deleted, because a row without a match \
+             keeps its values; {LIFT_ENRICHMENT}, and then use `vacuum --keep 0` again",
+            layer.name, table.name
+        );
+        warn(writer, &warning);
+    }
 }
 
 fn warn(writer: &Writer, warning: &str) {
@@ -371,9 +384,7 @@ impl Flow {
                 continue;
             }
             let way = match model.jobs[job] {
-                Job::Enrichment(_) => {
-                    "run once without the enrichment, which takes its values away, and once with it"
-                }
+                Job::Enrichment(_) => LIFT_ENRICHMENT,
                 _ => "delete or rebuild such rows there",
             };
             let warning = format!(

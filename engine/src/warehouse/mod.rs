@@ -23,8 +23,6 @@ mod rollback;
 mod scheduler;
 mod vacuum;
 
-use std::collections::BTreeMap;
-
 use self::audit::Audit;
 use self::journal::Journal;
 pub(crate) use self::last_run::LastRun;
@@ -39,7 +37,7 @@ use crate::request::remove_stale_frames;
 use crate::runtime::Event;
 use crate::storage::Lock;
 use crate::table::{
-    Commit, CommitError, CommitMetadata, Delivery, DeliveryChanges, LoadState, Operation, Table,
+    Commit, CommitError, CommitMetadata, Delivery, DeliveryChanges, Operation, Table,
     TableDirectory, Transaction,
 };
 
@@ -76,20 +74,19 @@ impl<'a> Writer<'a> {
         Writer::recover(workspace, workspace.tables.overlaid(), None)
     }
 
-    /// Commits a change of a table's deliveries and of these loads' states. It changes no row, and so
-    /// is no request.
+    /// Commits a change of a table's deliveries and the changes of loads and layers in `others`. It
+    /// changes no row, and so is no request.
     pub fn note_deliveries(
         &self,
         table: &mut Table,
         operation: Operation,
         deliveries: &[Delivery],
-        loads: BTreeMap<String, Option<LoadState>>,
+        others: CommitMetadata,
     ) -> Result<()> {
         let metadata = CommitMetadata {
             after_request: Some(self.journal.latest),
             deliveries: DeliveryChanges::between(&table.state.history.deliveries, deliveries),
-            loads,
-            ..CommitMetadata::default()
+            ..others
         };
         Transaction::new(table)?
             .commit(table, Commit::of_metadata(operation, metadata))

@@ -10,7 +10,9 @@ use std::collections::BTreeMap;
 use super::Writer;
 use crate::error::{Error, Result};
 use crate::source::is_outside_project;
-use crate::table::{Content, Delivery, DeltaPositions, FileOrigin, Operation};
+use crate::table::{
+    CommitMetadata, Content, Delivery, DeltaPositions, FileOrigin, Operation, Snapshot,
+};
 
 /// A file or a folder that has been moved, with the names by which the warehouse knows files.
 struct Move {
@@ -43,8 +45,17 @@ impl Writer<'_> {
                     loads.insert(name.clone(), Some(state));
                 }
             }
+            let mut layers = table.state.history.layers.clone();
+            for layer in &mut layers {
+                moved.rename_tables(&mut layer.tables);
+            }
             if moved.renamed > before {
-                self.note_deliveries(&mut table, Operation::Rename, &deliveries, loads)?;
+                let metadata = CommitMetadata {
+                    loads,
+                    layers: (layers != table.state.history.layers).then_some(layers),
+                    ..CommitMetadata::default()
+                };
+                self.note_deliveries(&mut table, Operation::Rename, &deliveries, metadata)?;
             }
         }
         if moved.renamed == 0 && !moved.has_arrived {
@@ -75,8 +86,10 @@ impl Move {
                 file.changed = None;
             }
         }
-        if let Content::Snapshot(snapshot) = &mut delivery.content {
-            self.rename_tables(&mut snapshot.tables);
+        if let Content::Snapshot(Snapshot { tables, .. }) | Content::View { tables, .. } =
+            &mut delivery.content
+        {
+            self.rename_tables(tables);
         }
     }
 

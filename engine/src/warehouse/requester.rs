@@ -4,7 +4,7 @@
 //! outcome. A task with nothing new makes no request. One that the planner refuses does get a
 //! number, so that the audit shows the refusal.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rulefold_rules::model::{Job, JobId};
 
@@ -16,7 +16,7 @@ use crate::request::{
     Profile, Reason, RequestPlan, Task, UnseenFile, plan,
 };
 use crate::runtime::{Event, now_micros};
-use crate::table::{CommitError, Operation, Table};
+use crate::table::{CommitError, CommitMetadata, Operation, Table};
 
 use super::Writer;
 
@@ -98,7 +98,7 @@ impl<'a> Requester<'a> {
                 &mut table,
                 Operation::Rename,
                 &plan.deliveries,
-                BTreeMap::new(),
+                CommitMetadata::default(),
             )?;
             return Ok(Some(table));
         }

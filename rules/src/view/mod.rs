@@ -152,9 +152,8 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// The input columns whose values it adds up, which an average does too.
-    pub fn summed_columns(&self) -> Vec<Id> {
-        let measures: Vec<&Measure> = match self {
+    fn measures(&self) -> Vec<&Measure> {
+        match self {
             Operation::Aggregate { measures, .. } => measures.iter().collect(),
             Operation::Window(window) => window.measures().collect(),
             Operation::Rollup(rollup) => {
@@ -163,7 +162,29 @@ impl Operation {
             }
             Operation::Pivot(pivot) => pivot.sums.iter().map(|sum| &sum.measure).collect(),
             _ => Vec::new(),
-        };
+        }
+    }
+
+    /// Whether a row that comes twice changes a figure. `counts_later` says so of the rows that it gives.
+    pub fn counts_repeats(&self, counts_later: bool) -> bool {
+        let mut measures = self.measures().into_iter();
+        let counts = measures.any(|measure| {
+            matches!(
+                measure.fold,
+                Fold::Sum | Fold::Count | Fold::Median | Fold::StringAgg { .. }
+            )
+        });
+        match self {
+            Operation::Deduplicate { .. } | Operation::Aggregate { .. } | Operation::Pivot(_) => {
+                counts
+            }
+            _ => counts || counts_later,
+        }
+    }
+
+    /// The input columns whose values it adds up, which an average does too.
+    pub fn summed_columns(&self) -> Vec<Id> {
+        let measures = self.measures();
         let sums = measures.iter().filter(|measure| measure.fold == Fold::Sum);
         let mut columns: Vec<Id> = sums.filter_map(|measure| measure.input).collect();
         columns.sort_unstable();

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use rulefold_rules::model::Kind;
 
 use super::Running;
+use super::enriching::ReadyRun;
 use crate::error::Result;
 use crate::post::Effect;
 use crate::report::{Message, RecordStatus};
@@ -28,7 +29,11 @@ impl PreparedCommit {
 }
 
 impl Running<'_> {
-    pub(super) fn prepare_commit(mut self, mut effect: Effect) -> Result<PreparedCommit> {
+    pub(super) fn prepare_commit(
+        mut self,
+        mut effect: Effect,
+        enrichers: &[ReadyRun],
+    ) -> Result<PreparedCommit> {
         self.check_listings();
         let inputs = self.inputs_of_load()?;
         let history = &self.table.state.history;
@@ -69,7 +74,7 @@ impl Running<'_> {
             range.write_late_rows(&self.transaction)?;
         }
         self.note_last_read(inputs, &mut loads)?;
-        let layers = self.layers_afterwards();
+        let layers = self.layers_afterwards(enrichers);
 
         let schema = self.layout.schema;
         let changes_every_field = effect.inserts_or_deletes() || effect.is_reordered || restarts;

@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use rayon::prelude::*;
 use rulefold_rules::check::Query;
 use rulefold_rules::data::Batch;
 use rulefold_rules::machine::Pipeline;
+use rulefold_rules::model::ViewId;
 
 use super::Running;
+use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::post::{Effect, write_deletion};
 use crate::request::plan::{Action, Merge, Part};
 use crate::request::stack::Stack;
 use crate::request::transform::Output;
 use crate::rows::{BatchPackage, NoStates, Package, Selected};
-use crate::source::{Fingerprint, SourceFile};
+use crate::source::{Fingerprint, SourceFile, fingerprint};
 use crate::table::{Content, Delivery, DeliveryId, Snapshot};
 
 impl Running<'_> {
@@ -67,6 +70,51 @@ impl Running<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The same for the files that the part has read through a view, which this catalog has pinned.
+    pub(super) fn note_files_of_view(
+        &mut self,
+        part: &Part,
+        view: ViewId,
+        catalog: &Catalog,
+    ) -> Result<()> {
+        let id = part.delivery_of(0).id;
+        // A later part of a rebuild may have replaced a snapshot's run whole.
+        let Some(delivery) = self.deliveries.iter_mut().rfind(|own| own.id == id) else {
+            return Ok(());
+        };
+        let workspace = catalog.workspace;
+        let mut files = Vec::new();
+        for &source in &workspace.definition.view(view).needs.sources {
+            if workspace
+                .sources
+                .database(&catalog.model().sources[source])
+                .is_none()
+            {
+                files.extend(catalog.files(source)?);
+            }
+        }
+        let mut by_name: HashMap<&str, Vec<&SourceFile>> = HashMap::new();
+        for file in &files {
+            by_name.entry(&file.name).or_default().push(file);
+        }
+        let mut pairs = Vec::new();
+        // Two sources may read one file, each with other partitions. They come in the same order here.
+        for taken in delivery.files_mut().iter_mut().rev() {
+            let found = by_name.get_mut(taken.name.as_str()).and_then(Vec::pop);
+            pairs.extend(found.map(|file| (taken, file)));
+        }
+        pairs.into_par_iter().try_for_each(|(taken, file)| {
+            let stamp = file.stamp;
+            let is_as_planned = taken.size == stamp.size
+                && taken.modified == Some(stamp.modified)
+                && taken.inode == stamp.inode;
+            if is_as_planned {
+                taken.fingerprint = fingerprint(file)?;
+            }
+            file.check_unchanged()
+        })
     }
 
     /// Gives the part's deliveries the fields in which they have lost a number that nothing sums yet.
@@ -249,8 +297,8 @@ impl Running<'_> {
     }
 }
 
-/// Whether two runs of a snapshot have read the same. Where that cannot be told, as of a view, they
-/// have if the later has changed no row.
+/// Whether two runs of a snapshot have read the same. Where the files do not tell all of that, as of a
+/// view, the later must also have changed no row.
 fn is_same_run(own: &Delivery, earlier: &Delivery, has_changed_rows: bool) -> bool {
     let (Content::Snapshot(now), Content::Snapshot(then)) = (&own.content, &earlier.content) else {
         return false;
@@ -262,15 +310,9 @@ fn is_same_run(own: &Delivery, earlier: &Delivery, has_changed_rows: bool) -> bo
             .map(|file| file.fingerprint.clone())
             .collect()
     };
-    let is_known = now
-        .files
-        .first()
-        .is_some_and(|file| !file.fingerprint.is_empty());
-    let has_same_input = if is_known {
-        fingerprints(now) == fingerprints(then)
-    } else {
-        !has_changed_rows
-    };
+    let reads_only_files = now.files.first().is_some_and(|file| !file.is_of_view);
+    let has_same_input =
+        fingerprints(now) == fingerprints(then) && (reads_only_files || !has_changed_rows);
     has_same_input
         && now.slice == then.slice
         && own.taken_with.parameters == earlier.taken_with.parameters

@@ -3,6 +3,7 @@
 //! Where the rows that are to be enriched are known beforehand, so are their values of `on`. If those
 //! are the first fields of the source's key, only the source's files that may have them are read.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
@@ -28,6 +29,7 @@ pub(super) struct ReadyRun<'a> {
     pub enricher: Enricher,
     /// The stored rows that it takes in place of all.
     chosen: Option<ChosenRows>,
+    keeps_unmatched: AtomicBool,
 }
 
 /// Some of the target's rows.
@@ -46,7 +48,16 @@ impl ReadyRun<'_> {
             enricher: &self.enricher,
             takes_all: self.run.takes_all,
             chosen: self.chosen.as_ref(),
+            refusal: self.run.refusal.as_deref(),
+            keeps_unmatched: &self.keeps_unmatched,
         })
+    }
+
+    /// Whether posting has found a match for every row that has values of the layer.
+    pub fn has_renewed_all(&self) -> bool {
+        let has_taken_all =
+            self.run.takes_all && self.chosen.is_none() && self.enricher.skipped().is_none();
+        has_taken_all && !self.keeps_unmatched.load(Relaxed)
     }
 }
 
@@ -96,6 +107,7 @@ impl<'a> Running<'a> {
             run,
             enricher,
             chosen,
+            keeps_unmatched: AtomicBool::new(false),
         })
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Running;
+use super::enriching::ReadyRun;
 use crate::error::Result;
 use crate::request::plain_name;
 use crate::request::plan::{Listed, Selection, SourceRecords};
@@ -30,21 +31,19 @@ impl Running<'_> {
         let Some(remembered) = &self.plan.remembered else {
             return Ok(None);
         };
-        let mut inputs = remembered.inputs.clone();
-        if let Some(names) = &remembered.files {
-            if self.has_read_other_files(names) {
-                return Ok(None);
-            }
-            let known = self.fingerprints(&remembered.load);
-            let fingerprints: Option<Vec<&str>> = names
-                .iter()
-                .map(|name| known.get(plain_name(name)).copied())
-                .collect();
-            inputs.contents = fingerprints
-                .as_deref()
-                .map(Inputs::contents_of)
-                .transpose()?;
+        if self.has_read_other_files(&remembered.files) {
+            return Ok(None);
         }
+        let known = self.fingerprints(&remembered.load);
+        let names = remembered.files.iter();
+        let fingerprints: Option<Vec<&str>> = names
+            .map(|name| known.get(plain_name(name)).copied())
+            .collect();
+        let mut inputs = remembered.inputs.clone();
+        inputs.contents = fingerprints
+            .as_deref()
+            .map(Inputs::contents_of)
+            .transpose()?;
         Ok(Some(inputs))
     }
 
@@ -60,7 +59,7 @@ impl Running<'_> {
     }
 
     /// Under their plain names, those of the load's files in their latest versions, and of the files
-    /// that a snapshot has just read.
+    /// that a snapshot or a view has just read.
     fn fingerprints(&self, load: &str) -> HashMap<&str, &str> {
         let of_parts = self.plan.parts.iter().flat_map(|part| &part.deliveries);
         let read: HashSet<DeliveryId> = of_parts.map(|delivery| delivery.id).collect();
@@ -72,6 +71,7 @@ impl Running<'_> {
             let files = match &delivery.content {
                 Content::File(file) => std::slice::from_ref(file),
                 Content::Snapshot(snapshot) if read.contains(&delivery.id) => &snapshot.files,
+                Content::View { files, .. } if read.contains(&delivery.id) => files,
                 _ => continue,
             };
             for file in files {
@@ -96,8 +96,11 @@ impl Running<'_> {
         Ok(())
     }
 
-    pub(super) fn layers_afterwards(&self) -> Vec<Layer> {
+    pub(super) fn layers_afterwards(&self, enrichers: &[ReadyRun]) -> Vec<Layer> {
         let mut layers = self.plan.enriching.layers.clone();
+        for ready in enrichers.iter().filter(|ready| ready.has_renewed_all()) {
+            layers[ready.run.layer].may_keep_deleted = false;
+        }
         if !self.has_read_as_planned {
             for layer in &mut layers {
                 layer.last_read = None;

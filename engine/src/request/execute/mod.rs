@@ -194,7 +194,9 @@ impl Running<'_> {
             self.count_enriched(enricher);
         }
         self.catalog.runtime().cancellation.check()?;
-        Ok(Execution::Ready(Box::new(self.prepare_commit(effect)?)))
+        Ok(Execution::Ready(Box::new(
+            self.prepare_commit(effect, &enrichers)?,
+        )))
     }
 
     fn post(&mut self, enrichers: &[ReadyRun]) -> Result<Effect> {

@@ -88,14 +88,21 @@ impl<'a> Running<'a> {
     ) -> Result<Output> {
         let transform = self.transform(place)?;
         let part = &self.plan.parts[place];
-        let catalog = self.catalog_of_input(part)?;
+        let catalog = self.catalog_of_input(part)?.pinning_files();
         let summed = &catalog.workspace.definition.plans[part.load].summed_inputs;
         let reader = Reader::new(&catalog, Some(part.request))
             .on_missing_files(missing_files)
             .summing(summed);
-        reader.read(dataset, &transform.fields(), |rows| {
+        let output = reader.read(dataset, &transform.fields(), |rows| {
             transform.run(rows, &HeldKeys::default())
-        })
+        })?;
+        if let Dataset::View(view) = dataset
+            && output.abort.is_none()
+        {
+            self.note_files_of_view(part, view, &catalog)?;
+            self.check_copies_in_view(part, view, &catalog)?;
+        }
+        Ok(output)
     }
 
     /// The stores and files as the part is to read them.

@@ -1,22 +1,31 @@
-//! What is particular to a load from another engine's Delta table.
+//! What is particular to a load or an enrichment from another engine's Delta table.
 //!
 //! Such a table is followed as a store is, by `following` and `course`. But its rows have no key and
 //! no order, and its owner may replace it, restore it or vacuum it at any time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use rulefold_rules::model::{Aggregation, Dataset, Kind, LoadId, Mode, OnError, SourceId};
+use rulefold_rules::model::{
+    Aggregation, Dataset, EnrichmentId, Kind, LoadId, Mode, OnError, SourceId,
+};
 use rulefold_rules::program::Output;
 use rulefold_rules::view::Relation;
 
 use super::Planner;
+use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::request::order::need_beyond_keys;
 use crate::request::plan::{Guard, GuardCondition, RecomputeCause, TableChanges};
 use crate::source::{DeltaTable, Gap};
 use crate::storage::NoAnswer;
-use crate::table::{DeltaPosition, DeltaPositions, TakenWith};
+use crate::table::{DeltaPosition, DeltaPositions, Layer, TakenWith};
 use crate::view::Arrival;
+
+/// The paths of a table that has been read, and of another that is read in its place.
+struct OtherTable {
+    earlier: String,
+    now: String,
+}
 
 impl Planner<'_> {
     /// Whether the load's source is a store or a Delta table.
@@ -89,13 +98,8 @@ impl Planner<'_> {
 
     /// Where the load stands once it has taken all that its Delta tables hold.
     pub(super) fn delta_positions(&self, load: LoadId) -> Result<DeltaPositions> {
-        let mut positions = DeltaPositions::new();
-        for id in self.catalog.delta_tables_of(load) {
-            let source = &self.definition.model.sources[id];
-            let position = self.catalog.known_delta_table(id)?.position(source)?;
-            positions.insert(source.name.key(), position);
-        }
-        Ok(positions)
+        self.catalog
+            .delta_positions(&self.catalog.delta_tables_of(load))
     }
 
     /// The changes of the load's Delta tables since these positions, or why they are not known.
@@ -169,10 +173,6 @@ impl Planner<'_> {
     /// whether there is one.
     pub(super) fn guard_other_table(&mut self, id: LoadId) -> Result<bool> {
         let load = self.load(id);
-        let was = self.state_of(id).and_then(|state| state.position.as_ref());
-        let Some(was) = was else {
-            return Ok(false);
-        };
         // A load from a view is a snapshot unasked, so there the mode alone tells no intent.
         let is_partial = !load.slice.is_empty() || !load.scope.is_empty();
         let means_to_replace =
@@ -180,12 +180,96 @@ impl Planner<'_> {
         if means_to_replace || self.takes_extracts(id) || self.options.choices.force {
             return Ok(false);
         }
-        let mut left: Vec<&DeltaPosition> = was.tables.values().collect();
+        let Some(was) = self.tables_last_read(id) else {
+            return Ok(false);
+        };
+        let sources = self.catalog.delta_tables_of(id);
+        let Some(OtherTable { earlier, now }) = self.other_table(self.catalog, &sources, was)?
+        else {
+            return Ok(false);
+        };
+        self.draft.guards.push(Guard {
+            condition: GuardCondition::RowsGoOrChange,
+            refusal: format!(
+                "`{}` has followed the Delta table {earlier}, and would replace its rows with those of {now}. \
+                 `--force` does that. To load one table for each period, set `mode = \"snapshot\"` and `slice`",
+                load.name
+            ),
+        });
+        Ok(true)
+    }
+
+    /// A load from a view that also reads files has no position, so its last delivery tells.
+    fn tables_last_read(&self, load: LoadId) -> Option<&DeltaPositions> {
+        if let Some(position) = &self.state_of(load)?.position {
+            return Some(&position.tables);
+        }
+        let key = self.key_of(load);
+        let mut deliveries = self.history.deliveries.iter();
+        deliveries
+            .rfind(|own| own.is_of(&key) && !own.is_withdrawn)?
+            .tables()
+    }
+
+    /// Why a run of the enrichment must not change the values that its layer has given, if it reads
+    /// another table than its last one did. In a target with slices, each may well have its own.
+    pub(super) fn refusal_of_other_table(
+        &self,
+        id: EnrichmentId,
+        layer: &Layer,
+        context: &TakenWith,
+    ) -> Result<Option<String>> {
+        if layer.tables.is_empty() || self.has_slices() || self.options.choices.force {
+            return Ok(None);
+        }
+        let catalog = self.catalog.with_context(context)?;
+        let sources = catalog.delta_tables_among(&self.definition.enrichments[id].needs.sources);
+        let other = self.other_table(&catalog, &sources, &layer.tables)?;
+        Ok(other.map(|OtherTable { earlier, now }| {
+            format!(
+                "`{}` has taken values from the Delta table {earlier}, and would replace them with those of {now}. \
+                 `run --force` does that. If the table has only been moved, `run --moved OLD NEW` notes its new place",
+                self.definition.model.enrichments[id].name
+            )
+        }))
+    }
+
+    /// Notes in the layer what the enrichment's own run reads of Delta tables.
+    pub(super) fn note_tables_of_layer(&self, id: EnrichmentId, layer: &mut Layer) -> Result<()> {
+        let needs = &self.definition.enrichments[id].needs;
+        let sources = self.catalog.delta_tables_among(&needs.sources);
+        let now = self.catalog.delta_positions(&sources)?;
+        let mut earlier = std::mem::replace(&mut layer.tables, now);
+        if layer.may_keep_deleted {
+            return Ok(());
+        }
+        for source in sources {
+            let name = self.definition.model.sources[source].name.key();
+            if let Some(position) = earlier.remove(&name) {
+                let feed = self
+                    .catalog
+                    .known_delta_table(source)?
+                    .feed_since(&position)?;
+                layer.may_keep_deleted |= !feed.is_ok_and(|feed| feed.only_appends());
+            }
+        }
+        layer.may_keep_deleted |= !earlier.is_empty();
+        Ok(())
+    }
+
+    /// Whether one of the tables that were read is no longer among these sources, and a new one is.
+    fn other_table(
+        &self,
+        catalog: &Catalog,
+        sources: &BTreeSet<SourceId>,
+        was: &DeltaPositions,
+    ) -> Result<Option<OtherTable>> {
+        let mut left: Vec<&DeltaPosition> = was.values().collect();
         let mut newcomer = None;
-        for source in self.catalog.delta_tables_of(id) {
-            let table = self.catalog.known_delta_table(source)?;
+        for &source in sources {
+            let table = catalog.known_delta_table(source)?;
             let mut is_known = false;
-            for earlier in was.tables.values() {
+            for earlier in was.values() {
                 if self.is_same_table(&table, earlier)? {
                     left.retain(|&other| other != earlier);
                     is_known = true;
@@ -195,20 +279,13 @@ impl Planner<'_> {
                 newcomer = Some(table);
             }
         }
-        let (Some(earlier), Some(table)) = (left.first(), newcomer) else {
-            return Ok(false);
-        };
-        self.draft.guards.push(Guard {
-                condition: GuardCondition::RowsGoOrChange,
-                refusal: format!(
-                    "`{}` has followed the Delta table {}, and would replace its rows with those of {}. \
-                 `--force` does that. To load one table for each period, set `mode = \"snapshot\"` and `slice`",
-                    load.name,
-                    earlier.path,
-                    table.name()
-                ),
-            });
-        Ok(true)
+        Ok(left
+            .first()
+            .zip(newcomer)
+            .map(|(earlier, table)| OtherTable {
+                earlier: earlier.path.clone(),
+                now: table.name().into(),
+            }))
     }
 
     /// A table that has been moved is the same. A copy has its id and its history too, but becomes

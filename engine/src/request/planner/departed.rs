@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
                     lost.push(delivery.described())
                 }
                 Content::Repair { .. } | Content::Accumulated => lost.push(delivery.described()),
-                Content::View { files } => {
+                Content::View { files, .. } => {
                     for file in files {
                         if locator.has_lost(file)? {
                             lost.push(locator.why_missing(file));

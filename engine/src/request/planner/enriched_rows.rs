@@ -171,7 +171,6 @@ impl Planner<'_> {
             sources.push(SourceFiles {
                 source,
                 files: catalog.workspace.files(source, catalog.parameters())?,
-                has_times: false,
                 are_in_plan: false,
             });
         }

@@ -13,7 +13,7 @@ use super::Planner;
 use super::jobs::{enrichments_of, reads_its_target};
 use crate::error::Result;
 use crate::report::Message;
-use crate::request::plan::{Enriching, EnrichmentRun};
+use crate::request::plan::{Enriching, EnrichmentRun, Guard, GuardCondition};
 use crate::table::{Layer, TakenWith};
 
 /// The parameters that choose the slice of an enrichment's target.
@@ -54,6 +54,7 @@ impl Planner<'_> {
             }
             let has_pending = layer.last_read.as_ref().is_none_or(|read| read.has_pending);
             let link = self.link_of(enrichment);
+            let first_run = enriching.runs.len();
             let run = |taken_with: &TakenWith, takes_all| EnrichmentRun {
                 enrichment,
                 layer: place,
@@ -62,6 +63,7 @@ impl Planner<'_> {
                 has_pending: has_pending || changes_layout,
                 link: link.clone(),
                 affected: None,
+                refusal: None,
             };
             // A layer from format 1 does not know its parameters, so only its own request can run it.
             let can_apply =
@@ -99,6 +101,17 @@ impl Planner<'_> {
                 if let Some(read) = &mut layer.last_read {
                     read.has_pending = true;
                 }
+            }
+            for run in &mut enriching.runs[first_run..] {
+                run.refusal = self.refusal_of_other_table(enrichment, &layer, &run.taken_with)?;
+                // A rebuild does not always have the earlier values beside the new ones.
+                if is_rebuild && let Some(refusal) = run.refusal.clone() {
+                    let condition = GuardCondition::RowsGoOrChange;
+                    self.draft.guards.push(Guard { condition, refusal });
+                }
+            }
+            if is_asked_for {
+                self.note_tables_of_layer(enrichment, &mut layer)?;
             }
             enriching.layers.push(layer);
         }
@@ -169,15 +182,21 @@ impl Planner<'_> {
             last_read: last_read.filter(|read| Some(&read.project) == project),
             fields: Some(fields),
             runs: stored.map(|layer| layer.runs.clone()).unwrap_or_default(),
+            tables: stored.map(|layer| layer.tables.clone()).unwrap_or_default(),
+            may_keep_deleted: stored.is_some_and(|layer| layer.may_keep_deleted),
         }
+    }
+
+    /// Whether each run of an enrichment takes only one scenario and period of the target.
+    pub(super) fn has_slices(&self) -> bool {
+        let model = &self.definition.model;
+        let has_field = |name: &str| model.stores[self.target].fields.contains_key(name);
+        !model.scenarios.is_empty() && SLICE_PARAMETERS.into_iter().all(has_field)
     }
 
     /// Whether two runs enrich the same rows. They do unless the target counts in slices.
     fn is_same_slice(&self, first: &TakenWith, second: &TakenWith) -> bool {
-        let model = &self.definition.model;
-        let has_field = |name: &str| model.stores[self.target].fields.contains_key(name);
-        let has_slices = !model.scenarios.is_empty() && SLICE_PARAMETERS.into_iter().all(has_field);
-        !has_slices
+        !self.has_slices()
             || SLICE_PARAMETERS
                 .iter()
                 .all(|&name| first.parameters.get(name) == second.parameters.get(name))

@@ -264,6 +264,7 @@ impl Planner<'_> {
             let files = self.files_of_view(load)?;
             content = Content::View {
                 files: self.files_to_take(load, &files),
+                tables: self.delta_positions(load)?,
             };
         }
         self.set_earlier_read_aside(load, &context)?;

@@ -245,7 +245,7 @@ impl Planner<'_> {
     }
 }
 
-/// False if that is not known, as of the files of a view.
+/// False if that is not known.
 fn have_same_files(first: &Delivery, second: &Delivery) -> bool {
     let (Content::Snapshot(first), Content::Snapshot(second)) = (&first.content, &second.content)
     else {
@@ -301,11 +301,10 @@ pub(super) fn past_lost_by_rollback(
                 own.described()
             ));
         } else if let Content::Snapshot(snapshot) = &own.content {
-            // The files of a view have no fingerprint, and their records are not counted.
             for file in snapshot
                 .files
                 .iter()
-                .filter(|file| file.records > 0 && file.origin != FileOrigin::Frame)
+                .filter(|file| file.may_have_records() && file.origin != FileOrigin::Frame)
             {
                 if locator.at_its_name(file)?.is_none() && !locator.has_bytes(file)? {
                     lost.push(locator.why_missing(file));

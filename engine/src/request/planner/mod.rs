@@ -367,6 +367,9 @@ impl<'a> Planner<'a> {
 
     fn plan_reading(&mut self, id: LoadId) -> Result<()> {
         let load = self.load(id);
+        if !self.is_from_stores(id) {
+            self.guard_other_table(id)?;
+        }
         match load.source {
             _ if self.takes_extracts(id) => self.plan_extract(id),
             _ if self.is_from_stores(id) => self.plan_from_stores(id),

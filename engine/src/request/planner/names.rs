@@ -1,18 +1,7 @@
 //! What the names of files say about their order.
 
+pub(crate) use crate::source::compressed::plain_name;
 use crate::source::natural_key;
-
-/// A file's name without the ending of its compression: `x.csv.gz` is `x.csv`.
-pub(crate) fn plain_name(name: &str) -> &str {
-    match name.rsplit_once('.') {
-        Some((plain, ending))
-            if ending.eq_ignore_ascii_case("gz") || ending.eq_ignore_ascii_case("zst") =>
-        {
-            plain
-        }
-        _ => name,
-    }
-}
 
 /// Orders files by their names, with numbers by their values.
 pub(super) fn name_key(name: &str) -> Vec<u8> {

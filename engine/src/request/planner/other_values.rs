@@ -152,12 +152,7 @@ impl<'a> Taken<'a> {
 
 /// Nothing, for a delivery whose files have come another way.
 fn files_at_path(delivery: &Delivery) -> &[TakenFile] {
-    let files = match &delivery.content {
-        Content::File(file) => std::slice::from_ref(file),
-        Content::Snapshot(snapshot) => snapshot.files.as_slice(),
-        Content::View { files } => files.as_slice(),
-        _ => &[],
-    };
+    let files = delivery.files();
     if files.iter().any(|file| file.origin == FileOrigin::Path) {
         files
     } else {

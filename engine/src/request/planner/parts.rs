@@ -284,7 +284,7 @@ impl Planner<'_> {
             continues_state: false,
             earlier_input: None,
             stack,
-            copies: CopyPolicy::Ignore,
+            copies: self.copy_policy_of_view(load),
             messages: Vec::new(),
         })
     }
@@ -453,6 +453,15 @@ impl Planner<'_> {
         part.copies = self.copy_policy();
         part.continues_state = self.keeps_state(load);
         Ok(part)
+    }
+
+    /// Which of a view's sources would count a copy twice is left to the executor.
+    fn copy_policy_of_view(&self, load: LoadId) -> CopyPolicy {
+        match self.load(load).source {
+            Dataset::View(_) if self.options.choices.force => CopyPolicy::Warn,
+            Dataset::View(_) => CopyPolicy::Refuse,
+            _ => CopyPolicy::Ignore,
+        }
     }
 
     pub(super) fn copy_policy(&self) -> CopyPolicy {

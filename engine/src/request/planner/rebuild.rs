@@ -195,7 +195,7 @@ impl Planner<'_> {
                 }
                 Content::File(file) => std::slice::from_ref(file),
                 Content::Snapshot(snapshot) => snapshot.files.as_slice(),
-                Content::View { files } if !files.is_empty() => files.as_slice(),
+                Content::View { files, .. } if !files.is_empty() => files.as_slice(),
                 Content::Repair { .. } | Content::View { .. } | Content::Accumulated => {
                     missing.insert(
                         delivery.id,

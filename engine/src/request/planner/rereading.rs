@@ -144,11 +144,9 @@ impl<'a> Locator<'a> {
         by_size.get(&size).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether a file may have had records, and is no longer at hand. Nobody counts the records of the
-    /// files that a view reads.
+    /// Whether a file may have had records, and is no longer at hand.
     pub fn has_lost(&self, taken: &TakenFile) -> Result<bool> {
-        let may_have_records = taken.records > 0 || taken.fingerprint.is_empty();
-        Ok(may_have_records && !self.has_bytes(taken)?)
+        Ok(taken.may_have_records() && !self.has_bytes(taken)?)
     }
 
     /// For a message: why this file cannot be read again.

@@ -12,7 +12,7 @@ use super::standing::{about_to_be_taken, is_same_file};
 use crate::dataset::MissingFiles;
 use crate::error::{Error, Result};
 use crate::request::plan::{Action, EarlierInput, Guard, GuardCondition, Selection, SourceRecords};
-use crate::source::{SourceFile, Supplier};
+use crate::source::{SourceFile, Supplier, without_twins};
 use crate::table::{
     Content, Delivery, DeliveryId, DeltaPositions, FileOrigin, Snapshot, TableVersions, TakenFile,
     TakenWith,
@@ -202,10 +202,16 @@ impl Planner<'_> {
         let mut files = Vec::new();
         for source in self.sources_of_view(load) {
             if !self.is_database(source) {
-                files.extend(self.listing.files(source)?);
+                files.extend(self.distinct_files(source)?);
             }
         }
         Ok(files)
+    }
+
+    /// The source's files, among which one that lies beside its compressed self counts once.
+    pub(super) fn distinct_files(&self, source: SourceId) -> Result<Vec<SourceFile>> {
+        let files = self.listing.files(source)?;
+        without_twins(files, |file| self.listing.fingerprint(file))
     }
 
     pub(super) fn files_of_snapshot(
@@ -214,7 +220,7 @@ impl Planner<'_> {
         source: SourceId,
     ) -> Result<Vec<SourceFile>> {
         let load = self.load(id);
-        let mut files = self.listing.files(source)?;
+        let mut files = self.distinct_files(source)?;
         match (load.files, files.as_slice()) {
             (_, []) => {
                 let nothing = self
@@ -237,8 +243,6 @@ impl Planner<'_> {
             }
             _ => {}
         }
-        // A file that lies beside its compressed self counts once.
-        files.dedup_by(|later, earlier| plain_name(&later.name) == earlier.name);
         let source = &self.definition.model.sources[source];
         match source.file_order {
             Some(FileOrder::Arrival) => {
@@ -459,7 +463,7 @@ impl Planner<'_> {
         part.action = Action::Replace;
         part.deliveries[0].replaces = replaces;
         part.earlier_input = input.earlier;
-        if load.files != Some(Files::Latest) {
+        if self.is_from_deliveries(id) && load.files != Some(Files::Latest) {
             part.copies = self.copy_policy();
         }
         if is_replay {
@@ -536,10 +540,12 @@ impl Planner<'_> {
             _ if is_named => FileOrigin::Named,
             _ => FileOrigin::Path,
         };
-        files
-            .iter()
-            .map(|file| about_to_be_taken(file, origin(file)))
-            .collect()
+        let is_of_view = matches!(self.load(load).source, Dataset::View(_));
+        let taken = |file: &SourceFile| TakenFile {
+            is_of_view,
+            ..about_to_be_taken(file, origin(file))
+        };
+        files.iter().map(taken).collect()
     }
 }
 

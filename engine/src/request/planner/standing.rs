@@ -5,16 +5,14 @@
 //! under a new name are a renamed file if the old name is gone and the time is the same.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
 
 use rayon::prelude::*;
 
 use super::Listing;
 use super::names::plain_name;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::runtime::now_micros;
-use crate::source::SourceFile;
-use crate::storage::is_address;
+use crate::source::{SourceFile, without_twins};
 use crate::table::{Delivery, DeliveryId, FileOrigin, TakenFile};
 
 /// File systems tell time in ticks of up to two seconds.
@@ -49,6 +47,7 @@ pub(super) fn about_to_be_taken(file: &SourceFile, origin: FileOrigin) -> TakenF
         inode: file.stamp.inode,
         fingerprint: String::new(),
         records: 0,
+        is_of_view: false,
         origin,
     }
 }
@@ -79,20 +78,15 @@ pub(super) fn is_same_file(
     if has_same_name && has_same_size && has_same_stamp {
         return Ok(true);
     }
-    let is_packed = |name: &str| plain_name(name) != name;
-    // Nobody takes the fingerprints of the files that a view reads.
+    // It is yet to be read in this request, or was replaced while a view read it.
     if taken.fingerprint.is_empty() {
-        // An object's time has only whole seconds, in which it may have been written twice.
-        if file.version().is_some() {
-            return Ok(has_same_size && has_same_stamp);
-        }
-        let is_repacked = !has_same_name && plain_name(&file.name) == plain_name(&taken.name);
-        return Ok(
-            (has_same_size && taken.modified == Some(file.stamp.modified))
-                || (is_repacked && has_same_time(file, taken)),
-        );
+        let has_same_time = taken.modified == Some(file.stamp.modified);
+        return Ok(has_same_name
+            && has_same_size
+            && has_same_time
+            && taken.inode == file.stamp.inode);
     }
-
+    let is_packed = |name: &str| plain_name(name) != name;
     if !has_same_size && !is_packed(&file.name) && !is_packed(&taken.name) {
         return Ok(false);
     }
@@ -106,24 +100,17 @@ pub(super) fn is_same_file(
 /// What tells that a file of the same size, under another name, has the bytes that were taken.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Evidence {
-    /// For a file that only a view has read.
-    Modified,
-    /// For an object that only a view has read. Many objects have the same time.
-    Version,
     /// For a compressed file from format 1.
     PackedFingerprint,
     Fingerprint,
 }
 
 impl Evidence {
-    /// With the value that it had. `None` for a DataFrame, which is known by its name alone.
+    /// With the value that it had. `None` for a DataFrame, which is known by its name alone, and for
+    /// a file whose bytes are not known.
     pub fn of_taken(taken: &TakenFile) -> Option<(Evidence, String)> {
-        if taken.origin == FileOrigin::Frame {
+        if taken.origin == FileOrigin::Frame || taken.fingerprint.is_empty() {
             None
-        } else if taken.fingerprint.is_empty() && is_address(Path::new(&taken.name)) {
-            Some((Evidence::Version, taken.inode?.to_string()))
-        } else if taken.fingerprint.is_empty() {
-            Some((Evidence::Modified, taken.modified?.to_string()))
         } else if taken.modified.is_none() && plain_name(&taken.name) != taken.name {
             Some((Evidence::PackedFingerprint, taken.fingerprint.clone()))
         } else {
@@ -133,11 +120,6 @@ impl Evidence {
 
     pub fn value_in(self, file: &SourceFile, listing: &dyn Listing) -> Result<String> {
         match self {
-            Evidence::Modified => Ok(file.stamp.modified.to_string()),
-            Evidence::Version => Ok(file
-                .version()
-                .map(|version| version.to_string())
-                .unwrap_or_default()),
             Evidence::PackedFingerprint => listing.packed_fingerprint(file),
             Evidence::Fingerprint => listing.fingerprint(file),
         }
@@ -184,7 +166,7 @@ impl<'a> Recogniser<'a> {
     }
 
     pub fn standings(&self, found: Vec<SourceFile>) -> Result<Vec<(SourceFile, Standing)>> {
-        let found = self.without_twins(found)?;
+        let found = without_twins(found, |file| self.listing.fingerprint(file))?;
         let by_name: Vec<Result<Standing>> = found
             .par_iter()
             .map(|file| self.standing_by_name(file))
@@ -199,30 +181,6 @@ impl<'a> Recogniser<'a> {
             self.find_renamed(&found, &mut standings)?;
         }
         Ok(found.into_iter().zip(standings).collect())
-    }
-
-    /// A file that lies beside its compressed self counts once.
-    fn without_twins(&self, mut found: Vec<SourceFile>) -> Result<Vec<SourceFile>> {
-        if found.iter().all(|file| plain_name(&file.name) == file.name) {
-            return Ok(found);
-        }
-        let mut firsts: HashMap<&str, &SourceFile> = HashMap::new();
-        let mut twins = HashSet::new();
-        for file in &found {
-            let first = *firsts.entry(plain_name(&file.name)).or_insert(file);
-            if first.name == file.name {
-                continue;
-            }
-            if self.listing.fingerprint(first)? != self.listing.fingerprint(file)? {
-                return Err(Error::failed(format!(
-                    "{} and {} count as one file, but their records differ; move or rename one of them",
-                    first.name, file.name
-                )));
-            }
-            twins.insert(file.name.clone());
-        }
-        found.retain(|file| !twins.contains(&file.name));
-        Ok(found)
     }
 
     fn standing_by_name(&self, file: &SourceFile) -> Result<Standing> {

@@ -37,8 +37,6 @@ pub(super) struct Reading {
 pub(super) struct SourceFiles {
     pub source: SourceId,
     pub files: Vec<SourceFile>,
-    /// Whether a file counts as another if only the time of its bytes differs.
-    pub has_times: bool,
     /// Whether the plan hands these very files to the executor.
     pub are_in_plan: bool,
 }
@@ -66,8 +64,6 @@ impl Planner<'_> {
             sources.push(SourceFiles {
                 source,
                 files,
-                // A delivery knows the files of a view only by their times.
-                has_times: !is_direct,
                 are_in_plan: is_direct,
             });
         }
@@ -148,8 +144,7 @@ impl Planner<'_> {
 
     fn described_files(&self, own: &SourceFiles) -> Result<String> {
         let source = &self.definition.model.sources[own.source];
-        let has_times =
-            own.has_times || (!own.are_in_plan && source.file_order == Some(FileOrder::Arrival));
+        let has_times = !own.are_in_plan && source.file_order == Some(FileOrder::Arrival);
         let described = |file: &SourceFile| {
             let time = has_times.then_some(file.stamp.modified);
             (file.name.clone(), file.stamp.size, time)
@@ -234,17 +229,11 @@ impl Planner<'_> {
         if !parts.all(|part| self.gives_same_results(load, &part.taken_with, &current)) {
             return Ok(());
         }
-        let mut remembered = Remembered {
+        self.draft.remembered = Some(Remembered {
             load: self.key_of(load),
-            inputs: reading.inputs.clone(),
-            files: None,
-        };
-        if matches!(self.load(load).source, Dataset::Source(_)) {
-            remembered.files = Some(reading.files.into_iter().map(|file| file.name).collect());
-        } else if reading.inputs.stamps.is_none() {
-            remembered.inputs.contents = Some(self.contents_of(&reading)?);
-        }
-        self.draft.remembered = Some(remembered);
+            inputs: reading.inputs,
+            files: reading.files.into_iter().map(|file| file.name).collect(),
+        });
         self.draft.listed.extend(reading.listed);
         Ok(())
     }

@@ -22,7 +22,7 @@ impl Planner<'_> {
         let Some(last) = self.ledger.of_load(&key).next_back() else {
             return Ok(());
         };
-        let Content::View { files } = &last.content else {
+        let Content::View { files, .. } = &last.content else {
             return Ok(());
         };
         if !self.gives_same_results(load, &last.taken_with, context)
