@@ -9,9 +9,9 @@ use rayon::prelude::*;
 
 use super::SourceFile;
 use super::folder::IsFolder;
-use super::object::{self, ObjectFolders, address_of};
+use super::object::{self, ObjectFolders};
 use crate::error::{Error, Result};
-use crate::storage::{Address, is_address};
+use crate::storage::{Address, address_of, is_address};
 
 /// As in a shell, `*` matches neither a slash nor the dot of a hidden file.
 pub(super) const GLOB_OPTIONS: MatchOptions = MatchOptions {

@@ -7,11 +7,10 @@ use glob::Pattern;
 
 use super::delta::DeltaTable;
 use super::find::{DELTA_LOG, WILDCARDS};
-use super::object::address_of;
 use super::partition::split_partition;
 use super::{Finder, SourceFile};
 use crate::error::{Error, Result};
-use crate::storage::is_address;
+use crate::storage::{address_of, is_address};
 
 /// The folder by which a table of Apache Hudi is known.
 const HUDI_LOG: &str = ".hoodie";

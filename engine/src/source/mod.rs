@@ -71,7 +71,7 @@ pub(crate) use folder::glob_of_folder;
 pub use frame::Frame;
 pub(crate) use frame::{FramePart, remove_staged};
 pub(crate) use input::OpenFiles;
-pub(crate) use object::{ObjectFolders, address_of};
+pub(crate) use object::ObjectFolders;
 pub(crate) use parquet::ParquetFile;
 pub(crate) use spool::{merged_columns, spooled_cells};
 pub(crate) use text::encoding;

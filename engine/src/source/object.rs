@@ -22,7 +22,9 @@ use super::folder::IsFolder;
 use super::{SourceFile, Stamp, Supplier};
 use crate::error::{Error, Result};
 use crate::runtime::locked;
-use crate::storage::{Address, Bucket, Download, FetchingAhead, NoAnswer, Pass, fetch_ahead};
+use crate::storage::{
+    Address, Bucket, Download, FetchingAhead, NoAnswer, Pass, address_of, fetch_ahead,
+};
 
 /// The version of an object that has been found.
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,11 +89,6 @@ fn downloads_of<'a>(parts: impl IntoIterator<Item = Part<'a>>) -> Vec<(Arc<Downl
         }
     }
     wanted
-}
-
-/// `None` for a path of the file system.
-pub(crate) fn address_of(path: &Path) -> Result<Option<Address>> {
-    Address::of(path).map_err(|why| Error::wrong_call(format!("the path {why}")))
 }
 
 /// Makes calls to the address's bucket. An error says what could not be done to the address.

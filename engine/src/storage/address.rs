@@ -8,6 +8,8 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use object_store::path::Path as Key;
 
+use crate::error::{Error, Result};
+
 /// A kind of object storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Service {
@@ -30,6 +32,11 @@ pub(crate) struct Address {
     pub service: Service,
     pub bucket: String,
     pub key: Key,
+}
+
+/// `None` for a path of the file system. A wrong address is the caller's mistake.
+pub(crate) fn address_of(path: &Path) -> Result<Option<Address>> {
+    Address::of(path).map_err(|why| Error::wrong_call(format!("the path {why}")))
 }
 
 impl Address {

@@ -26,8 +26,8 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 
-pub(crate) use address::Address;
 pub use address::is_address;
+pub(crate) use address::{Address, address_of};
 pub(crate) use bucket::Bucket;
 pub(crate) use download::{Download, FetchingAhead, Pass, fetch_ahead};
 pub use local::LocalStorage;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use super::{Address, Bucket};
+use super::{Address, Bucket, address_of};
 use crate::error::{Error, Result};
 
 /// Copies a file to an address. The object appears whole or not at all.
@@ -31,7 +31,5 @@ pub fn remove_objects_below(address: &Path) -> Result<()> {
 }
 
 fn parsed(address: &Path) -> Result<Address> {
-    Address::of(address)
-        .map_err(|why| Error::wrong_call(format!("the path {why}")))?
-        .ok_or_else(|| Error::internal("a path on disk is used as an address"))
+    address_of(address)?.ok_or_else(|| Error::internal("a path on disk is used as an address"))
 }

@@ -9,8 +9,8 @@ use rulefold_rules::model::{Database, Format, ParameterValues, Source, SourceId}
 
 use super::Workspace;
 use crate::error::{Error, Result};
-use crate::source::{Finder, Frame, SourceFile, Supplier, address_of, glob_of_folder};
-use crate::storage::is_address;
+use crate::source::{Finder, Frame, SourceFile, Supplier, glob_of_folder};
+use crate::storage::{address_of, is_address};
 
 /// What a caller puts in the place of a source's own files or database.
 #[derive(Clone, Debug)]

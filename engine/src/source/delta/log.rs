@@ -21,8 +21,8 @@ use crate::error::{Error, Result, contained};
 use crate::runtime::locked;
 use crate::source::SourceFile;
 use crate::source::find::DELTA_LOG;
-use crate::source::object::{self, address_of};
-use crate::storage::{Bucket, NoAnswer, without_secrets};
+use crate::source::object;
+use crate::storage::{Bucket, NoAnswer, address_of, without_secrets};
 use crate::text::digest;
 
 /// How many files of the log are read at once.
