@@ -324,7 +324,8 @@ fn no_task_gets_the_password_of_a_database() {
         cluster: Some(cluster.clone()),
         ..Settings::default()
     });
-    project.run(&Run::only(["load"])).unwrap();
+    let report = project.run(&Run::only(["load"])).unwrap();
+    report.into_result().unwrap();
     assert_eq!(sandbox.ok("show t"), "id,note\n1,host=h password=x # y\n");
     let calls = cluster.calls.lock().unwrap();
     assert!(
