@@ -13,6 +13,7 @@ from pyarrow import parquet
 from pyarrow.fs import FileSelector, S3FileSystem
 
 import rulefold
+from rulefold import _driver, _tasks
 
 pytestmark = pytest.mark.skipif("RULEFOLD_TEST_BUCKET" not in os.environ, reason="it needs the server of .ci/minio")
 
@@ -189,18 +190,39 @@ def test_an_address_in_a_path_is_refused(shop):
         rulefold.run(shop, warehouse=Path(os.environ["RULEFOLD_TEST_BUCKET"], "warehouse"))
 
 
-def test_a_task_whose_download_of_a_parquet_file_breaks_off_is_tried_again(spark, lake):
+class CutOff:
+    """A cluster of one slot, whose task gets the ends of a large object and never its middle."""
+
+    options = ("--slots=1",)
+
+    def __init__(self):
+        self.crashes = []
+
+    def answer(self, call):
+        def judge(call):
+            # The client would repeat a dropped call for many seconds, but not one that is turned away.
+            if call.headers.get("range", "").startswith(f"bytes={4 << 20}-"):
+                del call.headers["authorization"]
+            return Fate.PASS
+
+        if call["call"] != "gather":
+            return {"kind": "done", "reports": []}
+        with Proxy(os.environ["AWS_ENDPOINT_URL"], judge) as proxy, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+            try:
+                list(_tasks.execute(_tasks.Stage(call["spec"], 1), call["tasks"][0], []))
+            except rulefold.Error as error:
+                self.crashes.append(str(error))
+        return {"kind": "failed", "message": "given up"}
+
+
+def test_a_download_that_fails_inside_parquet_fails_its_task_so_that_spark_tries_again(tmp_path):
+    lake = Lake(None, tmp_path)
     (lake.project / "rulefold.toml").write_text(PROJECT.replace("LAKE", lake.address).replace("s*.csv", "s.parquet"))
-    # Only the file's middle is held back, so that it opens.
-    rows = pa.table({"id": range(3), "amount": [1, 2, 3], "tag": [os.urandom(3 << 19).hex() for _ in range(3)]})
-    parquet.write_table(rows, f"{lake.prefix}/in/s.parquet", filesystem=lake.bucket, compression="none", row_group_size=1)
-
-    def judge(call):
-        return Fate.CUT_REPLY if call.headers.get("range", "").startswith(f"bytes={4 << 20}-") else Fate.PASS
-
-    with Proxy(os.environ["AWS_ENDPOINT_URL"], judge) as proxy:
-        plan = f'[ "$2" = task ] && mkdir has_broken 2>/dev/null && export AWS_ENDPOINT_URL={proxy.endpoint}'
-        (spark.folder / "plan").write_text(plan)
-        [request] = lake.run("latest")
-    assert any(judge(call) == Fate.CUT_REPLY for call in proxy.calls)
-    assert request.inserted == 3
+    rows = pa.table({"id": range(9000), "amount": range(9000), "tag": [os.urandom(500).hex() for _ in range(9000)]})
+    parquet.write_table(rows, f"{lake.prefix}/in/s.parquet", filesystem=lake.bucket, compression="none")
+    cluster = CutOff()
+    with pytest.raises(rulefold.Error, match="given up"):
+        _driver.drive(["run", f"-C={lake.project}", f"--warehouse={lake.warehouse}", "latest"], cluster)
+    [crash] = cluster.crashes
+    assert "on an executor: cannot read" in crash and "as Parquet" in crash
