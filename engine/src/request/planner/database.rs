@@ -78,7 +78,8 @@ impl<'a> Planner<'a> {
         let since = since(self.table, &self.key_of(load), cursor)?;
         let Some(delta) = self.read_delta(load, source, database, Some(&since), None)? else {
             return Err(Error::failed(format!(
-                "the cursor of `{}` stands at {}, which the type that `{}` has now cannot hold; use `run --rebuild`",
+                "the cursor of `{}` stands at {}, but `{}` has got another type or order, in which the rows that it has taken cannot be found. \
+                 Change it back, or use `run --rebuild`",
                 self.load(load).name,
                 cursor.value,
                 cursor.column
@@ -234,22 +235,23 @@ impl<'a> Planner<'a> {
                 }
             ),
             Anomaly::OlderChanged(unknown) => format!(
-                "rows of `{source}` have changed without a new `{column}`, further behind its cursor than `{load}` reads: \
+                "rows of `{source}` have changed without a new `{column}` or were backdated, further behind its cursor than `{load}` reads: \
                  {} in all, such as one whose `{column}` is {}. `{rebuild}` loads them as they are now, \
-                 and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
+                 in the place of any that they have replaced, and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
                  or `ignore_older_changes = true` on `{source}` to keep them as they were taken",
                 counted(unknown.count, "row"),
                 unknown.example
             ),
             Anomaly::LostColumn(lost) => format!(
                 "`{source}` no longer has the column `{lost}`, so `{load}` cannot tell whether the rows up to the `{column}` {} \
-                 are those that it has taken. `{rebuild}` loads them as they are now, and `run --force` takes them to be the same",
+                 are those that it has taken. `{rebuild}` loads them as they are now, in the place of those, and `run --force` takes them to be the same",
                 cursor.value
             ),
             Anomaly::Changed { value } => format!(
                 "a row of `{source}` with the `{column}` {value} has changed although the source is `append_only`, \
                  and `{store}` would count it twice. `run --rebuild --force` loads the rows as they are now; \
-                 if they go on changing, set `mode = \"snapshot\"` on `{load}`"
+                 if they go on changing, set `mode = \"snapshot\"` on `{load}`. \
+                 Only if one row has left and another has come, `run --force` adds that as a new one"
             ),
             Anomaly::OtherCount { now } => format!(
                 "`{source}` has {} whose `{column}` is {} or less, and `{load}` cannot tell which of them `{store}` has counted, \

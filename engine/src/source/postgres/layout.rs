@@ -1,6 +1,8 @@
 //! The columns that a delta asks the server for, and how a row's place and its fingerprint are read
 //! from them. Only the server knows the order of a cursor's values, so each comparison is in SQL.
 
+use std::str::FromStr;
+
 use postgres::Column;
 use postgres::binary_copy::BinaryCopyOutRow;
 use postgres::types::Type;
@@ -34,6 +36,8 @@ pub(super) struct Layout<'a> {
     pub columns: Vec<String>,
     /// The place of the cursor's value.
     value: usize,
+    /// The place of its rank, if it is a text. Under some collations `a` and `A` are one value.
+    rank: Option<usize>,
     /// The place of a sign for the row's [`Place`].
     sign: usize,
     /// The place of the column that is not NULL if the next load's `overlap` reaches the row.
@@ -52,6 +56,13 @@ pub(super) struct ServerHash {
     /// The SQL for the columns of the earlier hashes, if those were others.
     pub earlier_sql: Option<String>,
     place: usize,
+}
+
+impl ServerHash {
+    /// The SQL of the hash that can be compared with the stored ones.
+    pub fn compared_sql(&self) -> &str {
+        self.earlier_sql.as_ref().unwrap_or(&self.sql)
+    }
 }
 
 /// A column of the statement that is a part of a fingerprint.
@@ -76,6 +87,12 @@ impl<'a> Layout<'a> {
         let overlap = request.database.overlap.as_ref();
         let overlap = overlap.map(|overlap| distance(overlap, cursor.type_()));
         let value = place_of(&mut expressions, format!("{name}::text"));
+        let rank = is_text(cursor.type_()).then(|| {
+            place_of(
+                &mut expressions,
+                format!("(dense_rank() OVER (ORDER BY {name}))::text"),
+            )
+        });
         let sign = sign_of_place(cursor, request.since, overlap.as_deref(), floor);
         let sign = place_of(&mut expressions, sign);
         let in_overlap = match &overlap {
@@ -109,6 +126,7 @@ impl<'a> Layout<'a> {
             expressions,
             columns: sorted.iter().map(|column| column.name().into()).collect(),
             value,
+            rank,
             sign,
             in_overlap,
             of_cursor,
@@ -147,8 +165,13 @@ impl<'a> Layout<'a> {
         if let Some(earlier) = &self.of_earlier_fields {
             as_remembered.fields = self.hash(row, earlier, buffer)?;
         }
+        let group = match self.rank {
+            Some(rank) => self.number(row, rank)?,
+            None => fingerprint.cursor,
+        };
         Ok(Row {
             value,
+            group,
             place: match self.text(row, self.sign)? {
                 Some(">") => Place::Beyond,
                 Some("=") => Place::AtCursor,
@@ -160,16 +183,22 @@ impl<'a> Layout<'a> {
             fingerprint,
             as_remembered,
             server_hash: self.server_hash_of(row)?,
+            is_unknown: false,
         })
     }
 
     fn server_hash_of(&self, row: &BinaryCopyOutRow) -> Result<Option<RowHash>> {
-        let Some(hash) = &self.server_hash else {
-            return Ok(None);
-        };
-        match self.text(row, hash.place)?.map(str::parse) {
-            Some(Ok(hash)) => Ok(Some(hash)),
-            _ => Err(Error::internal("a row has no hash")),
+        let hash = self.server_hash.as_ref();
+        hash.map(|hash| self.number(row, hash.place)).transpose()
+    }
+
+    /// A column that the statement calculates, and that is never NULL.
+    pub fn number<T: FromStr>(&self, row: &BinaryCopyOutRow, place: usize) -> Result<T> {
+        match self.text(row, place)?.map(str::parse) {
+            Some(Ok(number)) => Ok(number),
+            _ => Err(Error::internal(
+                "the server has not sent a number for a row",
+            )),
         }
     }
 
@@ -204,6 +233,22 @@ impl<'a> Layout<'a> {
             buffer.push(END);
         }
         Ok(XxHash3_64::oneshot(buffer))
+    }
+}
+
+fn is_text(ty: &Type) -> bool {
+    matches!(*ty, Type::TEXT | Type::VARCHAR | Type::BPCHAR)
+}
+
+/// The name of a cursor's type, which a wider integer or a longer text shares.
+pub(super) fn type_of_cursor(cursor: &Column) -> String {
+    let ty = cursor.type_();
+    if matches!(*ty, Type::INT2 | Type::INT4 | Type::INT8) {
+        "integer".into()
+    } else if is_text(ty) {
+        "text".into()
+    } else {
+        format!("{}({})", ty.name(), cursor.type_modifier())
     }
 }
 
@@ -255,19 +300,24 @@ fn sign_of_place(
     format!("CASE {cases} END")
 }
 
-/// The SQL that tells how many of these `ends`, which rise, are lower than a value.
+/// The SQL that tells how many of these `ends`, which rise, are lower than a value. It is a binary
+/// search, since `width_bucket` walks through an array of texts or numerics for each row.
 pub(super) fn ends_below(value: &str, ends: &[&str], ty: &Type) -> String {
+    search(value, ends, 0, ty)
+}
+
+/// `passed` is the number of the ends before these.
+fn search(value: &str, ends: &[&str], passed: usize, ty: &Type) -> String {
     if ends.is_empty() {
-        return "0".into();
+        return passed.to_string();
     }
-    let ends: Vec<String> = ends.iter().map(|end| cast(end, ty)).collect();
-    let ends = format!("ARRAY[{}]", ends.join(", "));
-    let value = format!(
-        "CAST({value} AS {})",
-        qualified(Some(ty.schema()), ty.name())
-    );
-    let not_higher = format!("width_bucket({value}, {ends})");
-    format!("{not_higher} - (({ends})[{not_higher}] IS NOT DISTINCT FROM {value})::int")
+    let middle = ends.len() / 2;
+    format!(
+        "CASE WHEN {value} <= {} THEN {} ELSE {} END",
+        cast(ends[middle], ty),
+        search(value, &ends[..middle], passed, ty),
+        search(value, &ends[middle + 1..], passed + middle + 1, ty)
+    )
 }
 
 pub(super) fn cast(text: &str, ty: &Type) -> String {

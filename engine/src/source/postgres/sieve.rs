@@ -82,6 +82,8 @@ pub(super) enum Place {
 pub(super) struct Row<'a> {
     /// Its cursor, as the server prints it.
     pub value: &'a str,
+    /// The same for just the rows whose cursors are equal, however those print.
+    pub group: u64,
     pub place: Place,
     pub is_in_next_overlap: bool,
     pub fingerprint: Fingerprint,
@@ -89,6 +91,8 @@ pub(super) struct Row<'a> {
     pub as_remembered: Fingerprint,
     /// `None` if the source keeps no hashes of its older rows.
     pub server_hash: Option<RowHash>,
+    /// Whether it is an older row that the load's hashes lack. Only a rebuild asks that of single rows.
+    pub is_unknown: bool,
 }
 
 /// Why a delta could lose rows, or count some twice.
@@ -124,6 +128,7 @@ impl Anomaly {
 
 /// The rows that have one value of the cursor.
 struct Group {
+    id: u64,
     value: String,
     hash: u64,
     rows: usize,
@@ -157,6 +162,7 @@ pub(super) struct Sieve<'a> {
     pub packer: Packer,
     unknown_older_rows: Option<UnknownRows>,
     has_rows_beyond: bool,
+    is_reordered: bool,
     /// How many rows the table has among those that are known only by their number.
     counted_rows: u64,
     new_rows: u64,
@@ -171,6 +177,8 @@ pub(super) struct Sifted {
     pub anomaly: Option<Anomaly>,
     /// Whether a remembered row has gone, and another has come with its value.
     pub has_changed_rows: bool,
+    /// Whether a remembered row lies beyond the cursor, whose values must then have another order.
+    pub is_reordered: bool,
     pub still_there: u64,
 }
 
@@ -209,6 +217,7 @@ impl<'a> Sieve<'a> {
             packer: Packer::new(remembered_rows * BLOCK_FACTOR),
             unknown_older_rows: None,
             has_rows_beyond: false,
+            is_reordered: false,
             counted_rows: 0,
             new_rows: 0,
             old_rows: 0,
@@ -243,7 +252,10 @@ impl<'a> Sieve<'a> {
             self.old_rows += 1;
         }
         match row.place {
-            Place::Beyond => self.has_rows_beyond = true,
+            Place::Beyond => {
+                self.has_rows_beyond = true;
+                self.is_reordered |= self.unmet.contains_key(&row.as_remembered);
+            }
             _ if is_new => {
                 let value = self.late_values.entry(row.fingerprint.cursor);
                 value.or_insert_with(|| row.value.into());
@@ -252,6 +264,13 @@ impl<'a> Sieve<'a> {
             Place::Counted => {
                 self.counted_rows += 1;
                 self.sampler.compare(row);
+                if row.is_unknown {
+                    let unknown = self.unknown_older_rows.get_or_insert_with(|| UnknownRows {
+                        count: 0,
+                        example: row.value.into(),
+                    });
+                    unknown.count += 1;
+                }
             }
             Place::InOverlap | Place::Behind => {}
         }
@@ -285,8 +304,9 @@ impl<'a> Sieve<'a> {
         self.latest.push_back(row.fingerprint);
         self.server_hashes.extend(row.server_hash);
         match self.groups.back_mut() {
-            Some(group) if group.hash == row.fingerprint.cursor => group.rows += 1,
+            Some(group) if group.id == row.group => group.rows += 1,
             _ => self.groups.push_back(Group {
+                id: row.group,
                 value: row.value.into(),
                 hash: row.fingerprint.cursor,
                 rows: 1,
@@ -323,14 +343,24 @@ impl<'a> Sieve<'a> {
     }
 
     /// `columns` are those of the fingerprints, and `taken` is how many rows the load had taken.
-    pub fn finish(mut self, columns: Vec<String>, taken: Option<u64>) -> Result<Sifted> {
+    pub fn finish(
+        mut self,
+        columns: Vec<String>,
+        cursor_type: String,
+        taken: Option<u64>,
+    ) -> Result<Sifted> {
         let mut gone = self.gone_rows();
         let changed = gone
             .iter()
             .find_map(|row| self.late_values.get(&row.cursor));
         let has_changed_rows = changed.is_some();
-        let older_change = self.unknown_older_rows.take().map(Anomaly::OlderChanged);
-        let anomaly = self.anomaly(changed).or(older_change);
+        let anomaly = self.anomaly(changed);
+        let unknown_rows = self.unknown_rows();
+        let mut has_other_layout = false;
+        if let Known::Rows(rows) = self.known {
+            let has_dropped_field = rows.columns.iter().any(|name| !columns.contains(name));
+            has_other_layout = has_dropped_field || rows.had_other_type_than(&cursor_type);
+        }
         // The lower count must be kept, or it would hide as many rows that come far behind.
         let has_shrunk = self
             .known
@@ -349,7 +379,8 @@ impl<'a> Sieve<'a> {
         Ok(Sifted {
             rows: TakenRows {
                 columns,
-                count: taken.unwrap_or(0).max(self.old_rows) + self.new_rows,
+                cursor_type: Some(cursor_type),
+                count: (taken.unwrap_or(0) + unknown_rows).max(self.old_rows) + self.new_rows,
                 behind: self.behind,
                 latest: self.latest.into(),
                 gone,
@@ -358,10 +389,14 @@ impl<'a> Sieve<'a> {
                 file_nodes: self.file_nodes,
                 blocks,
             },
-            has_learnt: has_shrunk || has_first_hashes || matches!(self.known, Known::Count(_)),
+            has_learnt: has_shrunk
+                || has_first_hashes
+                || has_other_layout
+                || matches!(self.known, Known::Count(_)),
             anomaly,
             has_changed_rows,
-            still_there: self.old_rows,
+            is_reordered: self.is_reordered,
+            still_there: self.old_rows - unknown_rows,
         })
     }
 
@@ -370,8 +405,8 @@ impl<'a> Sieve<'a> {
         let Known::Rows(rows) = self.known else {
             return self.other_count();
         };
-        if let Some(behind) = &rows.behind {
-            let has_grown = self.counted_rows > behind.rows;
+        if rows.behind.is_some() {
+            let has_grown = self.gained_rows() > 0;
             // If all remembered rows were only updated, they would have moved beyond the cursor.
             let are_replaced = self.met_rows == 0 && (changed.is_some() || !self.has_rows_beyond);
             let has_restarted = are_replaced && (has_grown || !rows.latest.is_empty());
@@ -390,17 +425,36 @@ impl<'a> Sieve<'a> {
                     count: self.counted_rows,
                 });
             }
-            if has_grown {
-                return Some(Anomaly::RowsBehind {
-                    value: behind.value.clone(),
-                    count: self.counted_rows - behind.rows,
-                });
-            }
         }
-        let value = changed.filter(|_| self.repeats == Repeats::CountTwice)?;
-        Some(Anomaly::Changed {
-            value: value.clone(),
-        })
+        // This comes before the older rows, since going on without those would count this one twice.
+        if let Some(value) = changed.filter(|_| self.repeats == Repeats::CountTwice) {
+            return Some(Anomaly::Changed {
+                value: value.clone(),
+            });
+        }
+        let gained = self.gained_rows();
+        match &self.unknown_older_rows {
+            Some(unknown) if unknown.count > gained => Some(Anomaly::OlderChanged(unknown.clone())),
+            _ if gained > 0 => Some(Anomaly::RowsBehind {
+                value: rows.behind.as_ref()?.value.clone(),
+                count: gained,
+            }),
+            _ => None,
+        }
+    }
+
+    /// How many more older rows there are than before.
+    fn gained_rows(&self) -> u64 {
+        let before = self.known.behind().map_or(0, |behind| behind.rows);
+        self.counted_rows.saturating_sub(before)
+    }
+
+    /// How many of the older rows the load has not taken. Without hashes, only their number tells.
+    fn unknown_rows(&self) -> u64 {
+        match &self.unknown_older_rows {
+            Some(unknown) => unknown.count,
+            None => self.gained_rows(),
+        }
     }
 
     /// The remembered rows that have not been met, the latest last.
