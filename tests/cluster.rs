@@ -325,7 +325,7 @@ fn no_task_gets_the_password_of_a_database() {
         ..Settings::default()
     });
     let report = project.run(&Run::only(["load"])).unwrap();
-    report.into_result().unwrap();
+    assert_eq!(report.into_result().unwrap().requests.len(), 1);
     assert_eq!(sandbox.ok("show t"), "id,note\n1,host=h password=x # y\n");
     let calls = cluster.calls.lock().unwrap();
     assert!(
