@@ -5,11 +5,15 @@ import re
 import uuid
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from conftest import PROGRAM, command, two_executors
+from proxy import Fate, Proxy
+from pyarrow import parquet
 from pyarrow.fs import FileSelector, S3FileSystem
 
 import rulefold
+from rulefold import _driver, _tasks
 
 pytestmark = pytest.mark.skipif("RULEFOLD_TEST_BUCKET" not in os.environ, reason="it needs the server of .ci/minio")
 
@@ -184,3 +188,41 @@ def test_a_warehouse_on_the_drivers_disk_is_named_as_the_cause(lake):
 def test_an_address_in_a_path_is_refused(shop):
     with pytest.raises(rulefold.Error, match="`warehouse` is an address"):
         rulefold.run(shop, warehouse=Path(os.environ["RULEFOLD_TEST_BUCKET"], "warehouse"))
+
+
+class CutOff:
+    """A cluster of one slot, whose task gets the ends of a large object and never its middle."""
+
+    options = ("--slots=1",)
+
+    def __init__(self):
+        self.crashes = []
+
+    def answer(self, call):
+        def judge(call):
+            # The client would repeat a dropped call for many seconds, but not one that is turned away.
+            if call.headers.get("range", "").startswith(f"bytes={4 << 20}-"):
+                del call.headers["authorization"]
+            return Fate.PASS
+
+        if call["call"] != "gather":
+            return {"kind": "done", "reports": []}
+        with Proxy(os.environ["AWS_ENDPOINT_URL"], judge) as proxy, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+            try:
+                list(_tasks.execute(_tasks.Stage(call["spec"], 1), call["tasks"][0], []))
+            except rulefold.Error as error:
+                self.crashes.append(str(error))
+        return {"kind": "failed", "message": "given up"}
+
+
+def test_a_download_that_fails_inside_parquet_fails_its_task_so_that_spark_tries_again(tmp_path):
+    lake = Lake(None, tmp_path)
+    (lake.project / "rulefold.toml").write_text(PROJECT.replace("LAKE", lake.address).replace("s*.csv", "s.parquet"))
+    rows = pa.table({"id": range(9000), "amount": range(9000), "tag": [os.urandom(500).hex() for _ in range(9000)]})
+    parquet.write_table(rows, f"{lake.prefix}/in/s.parquet", filesystem=lake.bucket, compression="none")
+    cluster = CutOff()
+    with pytest.raises(rulefold.Error, match="given up"):
+        _driver.drive(["run", f"-C={lake.project}", f"--warehouse={lake.warehouse}", "latest"], cluster)
+    [crash] = cluster.crashes
+    assert "on an executor: cannot read" in crash and "as Parquet" in crash
