@@ -149,6 +149,20 @@ fn a_column_that_often_has_all_hides_no_total() {
     check_totals(&with_sums, &records);
     check_totals(&with_means, &records);
 
+    // Sorting has put the totals of each item at one end.
+    let mut of_items = String::new();
+    let mut of_regions = [String::new(), String::new()];
+    for number in 0..1000 {
+        let item = format!("item {number}");
+        let (north, south) = (rng.i64(1000..90_000), rng.i64(1000..90_000));
+        of_regions[0] += &row("North", &item, north);
+        of_regions[1] += &row("South", &item, south);
+        of_items += &row("All", &item, north + south);
+    }
+    let records = of_regions.concat();
+    check_totals(&format!("{of_items}{records}"), &records);
+    check_totals(&format!("{records}{of_items}"), &records);
+
     let sandbox = project(&with_records);
     let with_total = project(&format!(
         "{with_records}{}{with_records}",

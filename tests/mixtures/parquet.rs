@@ -126,3 +126,49 @@ fn names_like_marks_are_loaded_from_any_encoding() {
         });
     }
 }
+
+#[test]
+fn a_total_is_found_whichever_numbers_a_view_reads() {
+    let rng = &mut Rng::with_seed(1);
+    let mut rows = String::new();
+    let mut sum = 0;
+    let line = |name: &str, cents: i64| {
+        format!("{name},EUR,2024,5.00,{}.{:02}\n", cents / 100, cents % 100)
+    };
+    for number in 0..9000 {
+        let cents = rng.i64(1000..90_000);
+        rows += &line(&format!("customer {number}"), cents);
+        sum += cents;
+    }
+    let later = line("another", 4711).repeat(300);
+    let mean = (sum + 300 * 4711) / 9300;
+    let fields = "fields = { name = 'text', currency = 'text', year = 'integer', price = 'decimal(9,2)', amount = 'decimal(15,2)' }";
+    let sandbox = Sandbox::new(&format!(
+        "source.all = {{ path = 'd.csv', totals = 'keep', {fields} }}\n\
+         source.s = {{ path = 'copy.parquet', {fields} }}\n\
+         view.years = {{ from = 's', steps = [{{ aggregate = {{ n = 'COUNT()' }}, by = ['currency', 'year'] }}] }}\n\
+         view.prices = {{ from = 's', steps = [{{ aggregate = {{ n = 'SUM(price) + COUNT(name)' }} }}] }}\n\
+         view.sums = {{ from = 's', steps = [{{ aggregate = {{ n = 'SUM(amount)' }}, by = ['currency'] }}] }}"
+    ));
+    for (file, view) in [
+        (format!("{rows}{}{later}", line("Total", sum)), "years"),
+        (
+            format!("{rows}{}{later}", line("North Total", sum)),
+            "prices",
+        ),
+        (format!("{}{rows}", line("Company Total", sum)), "sums"),
+        (
+            format!("{rows}{}{later}", line("All", mean).replace("2024", "")),
+            "sums",
+        ),
+    ] {
+        sandbox.write("d.csv", format!("name,currency,year,price,amount\n{file}"));
+        sandbox.ok("export all exported.parquet");
+        std::fs::rename(
+            sandbox.path("exported.parquet"),
+            sandbox.path("copy.parquet"),
+        )
+        .unwrap();
+        sandbox.fails(&format!("show {view}"), 1, &["`totals"]);
+    }
+}

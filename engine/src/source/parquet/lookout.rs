@@ -4,7 +4,8 @@
 //! well would cost what reading few columns saves. But a total is large beside the sum of all rows
 //! before it, and after the first few hundred rows hardly a record is. So the amounts are added up in
 //! passing, and only the stretches of rows with so large an amount are decoded in full. A word that
-//! could be a name counts only there, too.
+//! could be a name counts only there, too. For an amount that the load does not read, the footer
+//! tells the row groups in which it is large.
 //!
 //! No thread waits for another. Each leaves its notes, and the one that completes the row groups so
 //! far goes through those that are waiting.
@@ -13,11 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type};
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
-use arrow_schema::DataType;
-
+use super::figures::{Figures, STRETCH_ROWS, figures};
 use super::totals::{Search, Selection, merged};
 use super::words::{TextColumn, Word};
 use super::{ParquetFile, ParquetPackage};
@@ -26,8 +23,6 @@ use crate::rows::Visit;
 use crate::runtime::locked;
 use crate::source::currency_signs::SignsMet;
 use crate::source::text::Cells;
-
-const STRETCH_ROWS: usize = 128;
 
 /// The rows before a total add up to at most so many times its amount. That is once for a subtotal,
 /// and more for a total among those of other currencies or levels.
@@ -58,22 +53,8 @@ struct Notes {
     stretches: Vec<Range<u64>>,
     /// For each amount, its figures in each stretch.
     amounts: Vec<Vec<Figures>>,
-}
-
-/// They are only compared by their size, so floats are exact enough.
-#[derive(Clone, Copy)]
-struct Figures {
-    sum: f64,
-    /// No amount is further from zero.
-    largest: f64,
-}
-
-impl Figures {
-    /// Any of these may be a total.
-    const UNKNOWN: Figures = Figures {
-        sum: 0.0,
-        largest: f64::INFINITY,
-    };
+    /// Whether a total may hold its sum in a column that is not read.
+    may_hide_sum: bool,
 }
 
 impl<'a> Lookout<'a> {
@@ -119,6 +100,10 @@ impl<'a> Lookout<'a> {
             texts: unread,
             stretches: Vec::new(),
             amounts: vec![Vec::new(); amounts.len()],
+            may_hide_sum: !suspects.is_empty()
+                && self
+                    .search
+                    .may_have_unread_sum(file, self.cells, fields, group),
         };
         let take = &mut |package: ParquetPackage| {
             for &column in &read {
@@ -134,10 +119,15 @@ impl<'a> Lookout<'a> {
         };
         file.read_stored(group..group + 1, fields, self.cells, signs, take)?;
 
-        // A margin with a mean is not large. It has its word in the first label, and no other.
-        let reads_text = (self.search.texts.iter()).any(|&column| reader_of(column).is_some());
+        // A margin with a mean is not large. It has its word in the first label, and no other but a unit.
+        let mut texts = self.search.texts.iter();
+        let reads_label =
+            texts.any(|&column| !column.has_only_units && reader_of(column).is_some());
         let first_text = self.search.texts.first();
-        if let Some(&first) = first_text.filter(|it| !reads_text && suspects.contains(it))
+        let may_hide_margin = |first: &&TextColumn| {
+            !reads_label && reader_of(**first).is_none() && suspects.contains(first)
+        };
+        if let Some(&first) = first_text.filter(may_hide_margin)
             && file.strongest_word_in(&[first], &merged(notes.stretches.clone()))?
                 == Some(Word::Clear)
         {
@@ -157,8 +147,9 @@ impl<'a> Lookout<'a> {
         let mut looks = Vec::new();
         while let Some(notes) = progress.waiting.remove(&progress.next) {
             progress.next += 1;
-            let rows = if self.starts_at_top && !notes.amounts.is_empty() {
-                notes.rows_with_large_amounts(&mut progress.sums)
+            let large = notes.rows_with_large_amounts(&mut progress.sums);
+            let rows = if self.starts_at_top && !notes.amounts.is_empty() && !notes.may_hide_sum {
+                large
             } else {
                 notes.stretches
             };
@@ -207,61 +198,4 @@ impl Notes {
         }
         rows
     }
-}
-
-fn figures(array: &ArrayRef, rows: Range<usize>) -> Figures {
-    match array.data_type() {
-        DataType::Decimal128(..) => of_stored::<Decimal128Type>(array, rows, of_digits),
-        DataType::Int64 => of_stored::<Int64Type>(array, rows, of_digits),
-        DataType::Int32 => of_stored::<Int32Type>(array, rows, of_digits),
-        DataType::Float64 => of_stored::<Float64Type>(array, rows, of_floats),
-        DataType::Float32 => of_stored::<Float32Type>(array, rows, of_floats),
-        _ => Figures::UNKNOWN,
-    }
-}
-
-fn of_stored<T: ArrowPrimitiveType>(
-    array: &ArrayRef,
-    rows: Range<usize>,
-    figures_of: impl Fn(&[T::Native]) -> Figures,
-) -> Figures {
-    let array = array.as_primitive::<T>();
-    if array.null_count() == 0 {
-        return figures_of(&array.values()[rows]);
-    }
-    // What stands in the place of a NULL may be any number.
-    let mut amounts = [T::Native::default(); STRETCH_ROWS];
-    for (amount, row) in amounts.iter_mut().zip(rows) {
-        if array.is_valid(row) {
-            *amount = array.value(row);
-        }
-    }
-    figures_of(&amounts)
-}
-
-/// The bits that any amount has bound the largest, and take no comparison to find.
-fn of_digits<T: Copy + Into<i128>>(amounts: &[T]) -> Figures {
-    let mut sum: i128 = 0;
-    let mut bits = 0;
-    for &amount in amounts {
-        let digits = amount.into();
-        sum = sum.wrapping_add(digits);
-        bits |= digits.unsigned_abs();
-    }
-    Figures {
-        sum: sum as f64,
-        largest: bits as f64,
-    }
-}
-
-fn of_floats<T: Copy + Into<f64>>(amounts: &[T]) -> Figures {
-    let mut sum = 0.0;
-    let mut largest: f64 = 0.0;
-    for amount in amounts.iter().map(|&it| it.into()) {
-        if amount.is_finite() {
-            sum += amount;
-            largest = largest.max(amount.abs());
-        }
-    }
-    Figures { sum, largest }
 }

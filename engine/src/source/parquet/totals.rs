@@ -19,16 +19,17 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use parquet::arrow::arrow_reader::RowSelection;
 use rulefold_rules::model::Totals;
+use rulefold_rules::value::Type;
 
 use super::values::{is_moment, value_text};
-use super::words::{TextColumn, Word, count_of_all, has_word, may_have_word};
+use super::words::{TextColumn, Word, are_units, count_of_all, has_word, may_have_word};
 use super::{BATCH_ROWS, ParquetFile, quirks, unreadable};
 use crate::error::{Result, contained};
 use crate::source::columns::Wanted;
 use crate::source::spool::{Spool, SpooledCell};
 use crate::source::text::{
-    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, are_common, excerpt_hints_at_totals,
-    has_caption, has_marked_total,
+    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, column_with_ordinary_all,
+    excerpt_hints_at_totals, has_caption, has_marked_total,
 };
 
 /// So many rows at each end are looked at.
@@ -40,6 +41,9 @@ const ROWS_PER_BLANK: u64 = 50;
 
 /// An excerpt gets so many rows for each column with rare blanks.
 const ROWS_WITH_BLANK: usize = 8;
+
+/// An amount stands out if it is more than one part in so many of the sum of its batch.
+const STANDS_OUT_ONE_IN: f64 = 8.0;
 
 /// Rows of the file, counted from 0. The ranges are in rising order, and do not overlap.
 pub(super) type Selection = Vec<Range<u64>>;
@@ -61,6 +65,8 @@ pub(in crate::source) struct Search {
     pub(super) texts: Vec<TextColumn>,
     verdict: OnceLock<Result<()>>,
     has_total_in_first_batch: OnceLock<bool>,
+    /// For each wanted column, how far from zero the sum of its first rows is.
+    sums_at_top: Vec<OnceLock<f64>>,
 }
 
 impl Search {
@@ -85,18 +91,65 @@ impl Search {
         if rows.iter().any(|it| it.end > first_rows.end) {
             return false;
         }
+        // A total above its records may be that of more rows than these.
+        let stands_out = |column: usize| {
+            let at_top =
+                file.columns[column].map(|place| file.figures_at_top(place, first_rows.end));
+            at_top.is_some_and(|it| it.sum.abs() < STANDS_OUT_ONE_IN * it.largest)
+        };
         !*self.has_total_in_first_batch.get_or_init(|| {
-            let copy = Copier::new(file, cells, &self.wanted).copy(&Vec::from([first_rows]));
+            if self.amounts(cells).into_iter().any(stands_out) {
+                return true;
+            }
+            let copy =
+                Copier::new(file, cells, &self.wanted).copy(&Vec::from([first_rows.clone()]));
             copy.map_or(true, |copy| has_marked_total(&copy, cells))
         })
     }
 
+    /// Whether a total in this row group could hold its sum in none of these wanted columns. Beyond the
+    /// file's top, it holds at least as much as the rows there. Whole numbers may be codes of any size,
+    /// so they count only where no money is read.
+    pub(super) fn may_have_unread_sum(
+        &self,
+        file: &ParquetFile,
+        cells: &Cells,
+        read: &[usize],
+        group: usize,
+    ) -> bool {
+        let is_money = |&column: &usize| {
+            self.type_of(column, cells)
+                .is_some_and(|ty| ty.scale() != Some(0))
+        };
+        let reads_money = self.amounts_among(read, cells).iter().any(is_money);
+        let may_be_large = |column: usize| {
+            let Some(place) = file.columns[column].filter(|&it| it < file.stored_fields().len())
+            else {
+                return false;
+            };
+            let at_top = || file.figures_at_top(place, EDGE_ROWS).sum.abs();
+            let at_top = *self.sums_at_top[column].get_or_init(at_top);
+            let largest = file.largest_in_group(place, group);
+            largest.is_none_or(|largest| 2.0 * largest > at_top)
+        };
+        let mut unread = self.amounts(cells);
+        unread.retain(|column| !read.contains(column) && (is_money(column) || !reads_money));
+        unread.into_iter().any(may_be_large)
+    }
+
+    fn type_of(&self, column: usize, cells: &Cells) -> Option<Type> {
+        Some(cells.source().fields[self.wanted[column].field?].ty)
+    }
+
+    /// The wanted columns that are read as numbers.
+    fn amounts(&self, cells: &Cells) -> Vec<usize> {
+        self.amounts_among(&Vec::from_iter(0..self.wanted.len()), cells)
+    }
+
     /// Those of these wanted columns that are read as numbers.
     pub(super) fn amounts_among(&self, columns: &[usize], cells: &Cells) -> Vec<usize> {
-        let is_number = |&column: &usize| {
-            let field = self.wanted[column].field;
-            field.is_some_and(|field| cells.source().fields[field].ty.is_number())
-        };
+        let is_number =
+            |&column: &usize| self.type_of(column, cells).is_some_and(|ty| ty.is_number());
         columns.iter().copied().filter(is_number).collect()
     }
 }
@@ -148,6 +201,7 @@ impl ParquetFile {
             texts,
             verdict: OnceLock::new(),
             has_total_in_first_batch: OnceLock::new(),
+            sums_at_top: vec![OnceLock::new(); wanted.len()],
         };
         if has_signs {
             search.check(self, cells)?;
@@ -164,25 +218,34 @@ impl ParquetFile {
         vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
     }
 
-    /// The columns of text at these places.
+    /// The columns of text at these places, as the file's ends show them.
     fn text_columns(&self, places: &[usize], looks_at_all: bool) -> Vec<TextColumn> {
-        let mut counts = vec![0; places.len()];
-        if !looks_at_all {
-            // What is wrong with the ends is met again when they are searched.
+        let mut words = vec![[0; 2]; places.len()];
+        let mut has_only_units = vec![true; places.len()];
+        let ends = if looks_at_all {
+            Vec::new()
+        } else {
+            self.ends()
+        };
+        for (side, end) in ends.into_iter().enumerate() {
+            // What is wrong with an end is met again when that is searched.
             _ = self
                 .with_columns(places)
-                .for_each_batch(&self.ends(), |arrays| {
-                    for (count, array) in counts.iter_mut().zip(arrays) {
-                        *count += array.as_ref().map_or(0, count_of_all);
+                .for_each_batch(&Vec::from([end]), |arrays| {
+                    for (column, array) in arrays.iter().flatten().enumerate() {
+                        words[column][side] += count_of_all(array);
+                        has_only_units[column] &= are_units(array);
                     }
                     Ok(true)
                 });
         }
-        let column = |(&place, count): (&usize, usize)| TextColumn {
-            place,
-            seeks_all: !are_common(count, 2 * EDGE_ROWS as usize),
+        let ordinary = column_with_ordinary_all(words.into_iter(), [EDGE_ROWS as usize; 2]);
+        let text_column = |column: usize| TextColumn {
+            place: places[column],
+            seeks_all: Some(column) != ordinary,
+            has_only_units: has_only_units[column],
         };
-        places.iter().zip(counts).map(column).collect()
+        (0..places.len()).map(text_column).collect()
     }
 
     fn has_signs_of_totals(
@@ -418,7 +481,7 @@ impl ParquetFile {
     }
 
     /// The same file, with these columns for its wanted ones.
-    fn with_columns(&self, places: &[usize]) -> ParquetFile {
+    pub(super) fn with_columns(&self, places: &[usize]) -> ParquetFile {
         ParquetFile {
             columns: places.iter().copied().map(Some).collect(),
             ..self.clone()
@@ -426,7 +489,7 @@ impl ParquetFile {
     }
 
     /// Gives `visit` the arrays of all wanted columns in these rows, until it returns false.
-    fn for_each_batch(
+    pub(super) fn for_each_batch(
         &self,
         rows: &Selection,
         mut visit: impl FnMut(&[Option<ArrayRef>]) -> Result<bool>,

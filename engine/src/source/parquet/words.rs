@@ -14,6 +14,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use crate::source::bytes::FileReader;
 use crate::source::text::{
     Hints, find_part_of_mark, is_all, is_clear_total_mark, is_common_currency, is_total_mark,
+    is_unit,
 };
 
 /// A larger dictionary takes about as long to read as its column.
@@ -34,6 +35,8 @@ pub(super) struct TextColumn {
     pub place: usize,
     /// False if its records often have the word All, as a channel or a scenario may.
     pub seeks_all: bool,
+    /// Whether it has currencies or units, which a total has too.
+    pub has_only_units: bool,
 }
 
 /// Texts that lie one after the other.
@@ -52,6 +55,11 @@ impl TextColumn {
 /// Whether one of the values has any word for totals.
 pub(super) fn has_word(array: &ArrayRef) -> bool {
     Values::of(array).is_some_and(|values| values.strongest_word(true).is_some())
+}
+
+pub(super) fn are_units(array: &ArrayRef) -> bool {
+    let is_unit = |value: &[u8]| str::from_utf8(value).is_ok_and(is_unit);
+    Values::of(array).is_some_and(|values| values.each().all(is_unit))
 }
 
 /// How many of the values are the word All.

@@ -39,7 +39,7 @@ pub(super) fn cell_at<'a>(row: &[&'a str], column: usize) -> &'a str {
 }
 
 /// Whether a cell could be a currency or a unit. An empty one could.
-pub(super) fn is_unit(cell: &str) -> bool {
+pub(crate) fn is_unit(cell: &str) -> bool {
     let is_letter = matches!(cell.as_bytes(), [b'A'..=b'Z']);
     let is_of_word = |it: char| it.is_ascii_digit() || it.is_ascii_lowercase();
     let is_code = cell.chars().count() <= LONGEST_UNIT && !is_letter && !cell.contains(is_of_word);

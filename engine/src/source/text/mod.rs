@@ -73,7 +73,7 @@ pub(crate) use super::columns::Wanted;
 pub(crate) use content::needs_copy;
 pub(crate) use encoding::{BYTE_ORDER_MARK, NotUtf8, encoding, utf8_copy};
 pub use grid::Grid;
-pub(super) use judge::{is_all, is_common_currency};
+pub(super) use judge::{is_all, is_common_currency, is_unit};
 pub(super) use layout::Layout;
 pub(crate) use layout::{
     DELIMITERS, HEADER_LINES, MOST_UNREAD_COLUMNS, declared_separator, json_keys,
@@ -92,5 +92,5 @@ pub(crate) use totals::{
     HasTotals, WrongTotal, has_balance_caption, has_caption, is_clear_total_mark, is_total_mark,
 };
 pub(super) use totals::{
-    Hints, are_common, excerpt_hints_at_totals, find_part_of_mark, has_marked_total,
+    Hints, column_with_ordinary_all, excerpt_hints_at_totals, find_part_of_mark, has_marked_total,
 };

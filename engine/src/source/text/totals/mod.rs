@@ -34,4 +34,6 @@ pub(crate) use sighting::find_part_of_mark;
 pub(super) use sighting::has_mark;
 pub(super) use tally::tally;
 pub(super) use unmarked::Unmarked;
-pub(crate) use unmarked::{are_common, excerpt_hints_at_totals, has_balance_caption, has_caption};
+pub(crate) use unmarked::{
+    column_with_ordinary_all, excerpt_hints_at_totals, has_balance_caption, has_caption,
+};

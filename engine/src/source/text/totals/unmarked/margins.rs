@@ -35,6 +35,8 @@ struct Found {
     line: u64,
     place: String,
     blanks: Blanks,
+    /// Whether each of its figures is a mean to the last place.
+    is_exact: bool,
 }
 
 struct Top {
@@ -81,6 +83,7 @@ impl Margins {
             line: row.line(),
             place: row.place(),
             blanks: row.blanks,
+            is_exact: false,
         };
         let figure_at = |&place: &usize| {
             Some(Figure {
@@ -103,9 +106,8 @@ impl Margins {
         if !has_labels_of_group || figures.is_empty() {
             return;
         }
-        if holds_mean(&figures, &group) || holds_mean(&figures, &self.earlier) {
-            self.means.push(found.clone());
-        }
+        self.means
+            .extend(found.as_mean(&figures, &[&group, &self.earlier]));
         let is_slight = |column: usize| is_row_number(column) || is_unit(row.cell(column));
         let labels = row.columns_with_labels().count();
         let fewest = self.top.as_ref().map_or(usize::MAX, |top| top.labels);
@@ -153,20 +155,27 @@ impl Margins {
             return;
         }
         if let Some(top) = &top
-            && holds_mean(&top.figures, records)
             && means.iter().all(|found| found.line != top.found.line)
         {
-            means.push(top.found.clone());
+            means.extend(top.found.as_mean(&top.figures, &[records]));
         }
 
         let finding = "the row with All holds the mean of the records";
-        if let Some(first) = means.first().filter(|_| means.len() == self.count) {
+        let are_most = 2 * means.len() > self.count;
+        if let Some(rough) = means.iter().find(|found| are_most && !found.is_exact) {
+            let failure = doubtful_total(
+                &rough.place,
+                finding,
+                "not in each figure, or not to the last place",
+            );
+            unmarked.failure.get_or_insert(failure);
+        } else if let Some(first) = means.first().filter(|_| means.len() == self.count) {
             unmarked.refuse(&first.place, finding);
             for found in means {
                 unmarked.lines.insert(found.line);
                 unmarked.blanks.push(found.blanks);
             }
-        } else if let Some(first) = means.first().filter(|_| 2 * means.len() > self.count) {
+        } else if let Some(first) = means.first().filter(|_| are_most) {
             let failure = doubtful_total(&first.place, finding, "other such rows do not");
             unmarked.failure.get_or_insert(failure);
         } else if let Some(top) = top.filter(|top| top.may_be_margin(records)) {
@@ -176,6 +185,27 @@ impl Margins {
                 "its figures cannot be checked, as a weighted mean cannot",
             ));
         }
+    }
+}
+
+impl Found {
+    /// `None` unless one of its figures is about the mean of one of these sets of records.
+    fn as_mean(&self, figures: &[Figure], sets: &[&Sums]) -> Option<Found> {
+        let is_exact = |records: &&Sums| {
+            figures.iter().all(|figure| {
+                let sum = &records.columns[figure.place];
+                (sum.total as f64 / sum.filled as f64 - figure.digits as f64).abs() <= 1.0
+            })
+        };
+        let mut near = sets
+            .iter()
+            .filter(|records| holds_mean(figures, records))
+            .peekable();
+        near.peek()?;
+        Some(Found {
+            is_exact: near.any(is_exact),
+            ..self.clone()
+        })
     }
 }
 

@@ -23,7 +23,7 @@ mod watch;
 
 pub(crate) use caption::{has_balance_caption, has_caption};
 pub(super) use watch::Watch;
-pub(crate) use watch::are_common;
+pub(crate) use watch::column_with_ordinary_all;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

@@ -27,8 +27,22 @@ const WATCHED_COLUMNS: usize = 2;
 const ROWS_PER_BLANK: usize = 50;
 
 /// Whether so many blanks in a sample of a column are those of records, unless the sample shows totals.
-pub(crate) fn are_common(blanks: usize, rows: usize) -> bool {
+fn are_common(blanks: usize, rows: usize) -> bool {
     blanks > 1 + rows / ROWS_PER_BLANK
+}
+
+/// The column in which All is a value of the records, as it may be of a channel. `words` counts it for each
+/// column among the `rows` at each end of a file. Sorting puts the totals at one end, and a `CUBE` has
+/// the word in several columns.
+pub(crate) fn column_with_ordinary_all(
+    words: impl Iterator<Item = [usize; 2]>,
+    rows: [usize; 2],
+) -> Option<usize> {
+    let is_common =
+        |words: [usize; 2]| are_common(words[0], rows[0]) && are_common(words[1], rows[1]);
+    let mut common = words.enumerate().filter(|&(_, words)| is_common(words));
+    let (column, _) = common.next()?;
+    common.next().is_none().then_some(column)
 }
 
 #[derive(Default)]
@@ -44,8 +58,8 @@ pub(in crate::source::text::totals) struct Watch {
 #[derive(Clone, Default)]
 struct Usage {
     blanks: usize,
-    /// How many of its cells have the word All.
-    words: usize,
+    /// How many of its cells have the word All, at each end of the file.
+    words: [usize; 2],
     changes: usize,
     last: Vec<u8>,
 }
@@ -148,21 +162,21 @@ impl Watch {
         }
         let mut usages = vec![Usage::default(); layout.width.min(Blanks::MOST_COLUMNS)];
         let mut figures = vec![None; layout.amounts.len()];
-        let mut count = 0;
+        let mut counts = [0; 2];
         let mut is_label = vec![false; layout.width];
-        for (start, end) in samples {
+        for (side, (start, end)) in samples.into_iter().enumerate() {
             for_each_block(layout, cells, start, end, |rows| {
                 for &record in &rows.grid.records {
                     read_figures(rows, record, &mut figures);
                     let Some(row) = Row::new(rows, record, &figures) else {
                         continue;
                     };
-                    count += 1;
+                    counts[side] += 1;
                     row.columns_with_labels().for_each(|it| is_label[it] = true);
                     for (column, usage) in usages.iter_mut().enumerate() {
                         let cell = row.bytes(column);
                         usage.blanks += usize::from(cell.is_empty());
-                        usage.words += usize::from(says_all(rows, record, column));
+                        usage.words[side] += usize::from(says_all(rows, record, column));
                         usage.changes += usize::from(usage.last != cell);
                         cell.clone_into(&mut usage.last);
                     }
@@ -170,6 +184,7 @@ impl Watch {
                 true
             })?;
         }
+        let count = counts.iter().sum();
         let is_filled = |&column: &usize| !are_common(usages[column].blanks, count);
         let mut filled: Vec<usize> = (0..usages.len()).filter(is_filled).collect();
         let is_whole_number = |column: usize| {
@@ -194,16 +209,13 @@ impl Watch {
         labels.extend(numbers.into_iter().take(WATCHED_COLUMNS));
         // To skip totals, each must be seen.
         let skips = cells.settings().totals == Some(Totals::Skip);
-        let has_common_word = |column: usize| {
-            usages
-                .get(column)
-                .is_some_and(|it| are_common(it.words, count))
-        };
+        let words = usages.iter().map(|usage| usage.words);
+        let ordinary = column_with_ordinary_all(words, counts).filter(|_| !skips);
         Ok(Watch {
             columns: labels,
             column_of_last_resort,
             columns_for_all: (0..layout.width)
-                .filter(|&column| skips || !has_common_word(column))
+                .filter(|&column| Some(column) != ordinary)
                 .collect(),
         })
     }
