@@ -166,3 +166,320 @@ fn a_copy_that_changes_no_figure_is_taken() {
         assert_eq!(amounts(&sandbox, target), ["x=10", "y=3"], "{source}");
     }
 }
+
+/// Two sources with the same fields, a view `v` of the first with these steps, and a load from it.
+fn with_view(source: &str, steps: &str, settings: &str) -> Sandbox {
+    Sandbox::new(&format!(
+        r#"
+parameter.factor = {{ type = "integer", default = "1" }}
+source.days = {{ path = "in/d_*", {source} fields = {{ k = "text", a = "integer" }} }}
+source.other = {{ path = "in/o_*", on_change = "replace", fields = {{ k = "text", a = "integer" }} }}
+view.v = {{ from = "days", steps = [{steps}] }}
+store.sums = {{ kind = "cube", fields = {{ k = "text", a = "integer" }} }}
+store.latest = {{ kind = "standard", key = ["k"], fields = {{ k = "text", a = "integer" }} }}
+store.rates = {{ kind = "master", key = ["k"], fields = {{ k = "text", a = "integer" }} }}
+
+[transformation.load]
+{settings}
+"#
+    ))
+}
+
+const INTO_SUMS: &str = "source = 'v'\ntarget = 'sums'";
+const FULL: &str = "source = 'v'\ntarget = 'latest'\nmode = 'full'";
+const BY_FILE: &str = "{ calculate = { k = 'k || SOURCE_FILE()' } }";
+
+fn edit_project(sandbox: &Sandbox, old: &str, new: &str) {
+    let project = fs::read_to_string(sandbox.path("rulefold.toml")).unwrap();
+    sandbox.write("rulefold.toml", project.replace(old, new));
+}
+
+fn rename(sandbox: &Sandbox, old: &str, new: &str) {
+    fs::rename(sandbox.path(old), sandbox.path(new)).unwrap();
+}
+
+fn compress(sandbox: &Sandbox, name: &str) {
+    let text = fs::read_to_string(sandbox.path(name)).unwrap();
+    write_later(sandbox, &format!("{name}.gz"), packed(&text));
+    fs::remove_file(sandbox.path(name)).unwrap();
+}
+
+/// After a first run, in requests 1 and 2, which gives `x=10`.
+fn with_rates() -> Sandbox {
+    let sandbox = with_view(
+        "",
+        "{ calculate = { a = 'a * $factor * LOOKUP(rates.a, k)' } }",
+        &format!("{INTO_SUMS}\n[transformation.rate]\nsource = 'other'\ntarget = 'rates'"),
+    );
+    sandbox.write("in/d_1.csv", "k,a\nx,10\n");
+    sandbox.write("in/o_1.csv", "k,a\nx,1\n");
+    sandbox.ok("run");
+    sandbox
+}
+
+#[test]
+fn a_withdrawn_run_stays_away_only_while_all_its_inputs_are_the_same() {
+    let sandbox = with_rates();
+    let check = |command: &str, expected: &str| {
+        sandbox.ok(command);
+        assert_eq!(amounts(&sandbox, "sums"), [expected], "{command}");
+    };
+    sandbox.write("in/o_1.csv", "k,a\nx,999\n");
+    check("run", "x=9990");
+    check("withdraw 4", "x=10");
+    check("run", "x=10");
+    sandbox.write("in/o_1.csv", "k,a\nx,2\n");
+    check("run", "x=20");
+
+    check("run --set factor=99", "x=1980");
+    check("withdraw 8", "x=20");
+    check("run --set factor=99", "x=20");
+    check("run --set factor=3", "x=60");
+
+    edit_project(&sandbox, "a * $factor", "a * 77");
+    check("run", "x=1540");
+    check("withdraw 11", "x=60");
+    edit_project(&sandbox, "a * 77", "a * 7");
+    check("run", "x=140");
+}
+
+#[test]
+fn another_rate_does_not_bring_back_a_withdrawn_file_unasked() {
+    let sandbox = with_rates();
+    sandbox.write("in/d_1.csv", "k,a\nx,999\n");
+    sandbox.ok("run");
+    sandbox.ok("withdraw 3");
+    sandbox.write("in/o_1.csv", "k,a\nx,2\n");
+    sandbox.fails("run", 1, &["withdrawn request 3", "--force"]);
+    assert_eq!(amounts(&sandbox, "sums"), ["x=10"]);
+    sandbox.ok("run --force");
+    assert_eq!(amounts(&sandbox, "sums"), ["x=1998"]);
+}
+
+#[test]
+fn a_withdrawn_file_is_taken_under_a_new_name_that_the_view_reads() {
+    let sandbox = with_view("", BY_FILE, &format!("{INTO_SUMS}\nmode = 'snapshot'"));
+    sandbox.write("in/d_1.csv", "k,a\nx,10\n");
+    sandbox.ok("run");
+    sandbox.write("in/d_2.csv", "k,a\ny,3\n");
+    sandbox.ok("run");
+    sandbox.ok("withdraw 2");
+    rename(&sandbox, "in/d_2.csv", "in/d_3.csv");
+    sandbox.ok("run");
+    let expected = "k,a\nxin/d_1.csv,10\nyin/d_3.csv,3\n";
+    assert_eq!(sandbox.ok("show sums"), expected);
+}
+
+#[test]
+fn a_copy_is_taken_where_the_view_decides_what_it_means() {
+    let newest = "{ calculate = { f = 'SOURCE_FILE()' } }, { window = { m = 'MAX(f)' } }, { filter = 'f = m' }";
+    let first = "{ window = { n = 'ROW_NUMBER()' }, by = ['k'] }, { filter = 'n = 1' }";
+    let cases: [(&str, &str, &[&str]); 6] = [
+        (
+            "{ join = 'other', on = { k = 'k' }, type = 'semi' }",
+            "o",
+            &["x=10"],
+        ),
+        (
+            "{ join = 'other', on = { k = 'k' }, type = 'anti' }",
+            "o",
+            &[],
+        ),
+        (newest, "d", &["x=10"]),
+        (first, "d", &["x=10"]),
+        (BY_FILE, "d", &["x=10", "x=10"]),
+        ("{ union = 'other' }", "", &["x=20"]),
+    ];
+    for (steps, copied, expected) in cases {
+        let sandbox = with_view("", steps, INTO_SUMS);
+        for name in ["d_1", "o_1", &format!("{copied}_2")] {
+            sandbox.write(format!("in/{name}.csv"), "k,a\nx,10\n");
+        }
+        sandbox.ok("run");
+        assert_eq!(amounts(&sandbox, "sums"), expected, "{steps}");
+    }
+}
+
+#[test]
+fn the_same_bytes_in_another_source_do_not_excuse_a_copy() {
+    let sandbox = with_view("", "{ union = 'other' }", INTO_SUMS);
+    sandbox.write("in/d_1.csv", RECORDS);
+    sandbox.write("in/o_1.csv", RECORDS);
+    sandbox.ok("run");
+    sandbox.write("in/d_2.csv", RECORDS);
+    sandbox.fails("run", 1, &["d_2.csv has the same bytes as in/d_1.csv"]);
+}
+
+#[test]
+fn an_enrichment_refuses_a_copy_that_its_view_adds_up_until_it_is_forced_once() {
+    let sandbox = with_view(
+        "",
+        "{ aggregate = { a = 'SUM(a)' }, by = ['k'] }",
+        "source = 'other'\ntarget = 'latest'\n\
+         [enrichment.total]\ntarget = 'latest'\nsource = 'v'\non = { k = 'k' }\nset = { a = 'v.a' }",
+    );
+    sandbox.write("in/o_1.csv", "k,a\nx,1\n");
+    sandbox.write("in/d_1.csv", RECORDS);
+    sandbox.ok("run");
+    sandbox.write("in/d_2.csv.gz", packed(RECORDS));
+    sandbox.fails("run", 1, &["has the same bytes as", "--force"]);
+    assert_eq!(amounts(&sandbox, "latest"), ["x=10"]);
+    sandbox.ok("run --force");
+    sandbox.write("in/d_3.csv", "k,a\nx,1\n");
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "latest"), ["x=21"]);
+}
+
+#[test]
+fn a_full_load_drops_replaced_rows_after_a_rename() {
+    let sandbox = with_view("on_change = 'replace',", "", FULL);
+    sandbox.write("in/d_1.csv", RECORDS);
+    sandbox.write("in/d_2.csv", "k,a\nz,1\n");
+    sandbox.ok("run");
+    rename(&sandbox, "in/d_2.csv", "in/d_02.csv");
+    sandbox.ok("run");
+    sandbox.write("in/d_1.csv", "k,a\nx,4\n");
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "latest"), ["x=4", "z=1"]);
+}
+
+#[test]
+fn a_full_load_by_file_tells_a_rename_from_another_day_with_the_same_bytes() {
+    let sandbox = with_view("", BY_FILE, FULL);
+    sandbox.write("in/d_1.csv", "k,a\nx,1\n");
+    sandbox.ok("run");
+    rename(&sandbox, "in/d_1.csv", "in/d_2.csv");
+    sandbox.ok("run");
+    fs::remove_file(sandbox.path("in/d_2.csv")).unwrap();
+    write_later(&sandbox, "in/d_3.csv", "k,a\nx,1\n");
+    sandbox.ok("run");
+    let expected = "k,a\nxin/d_2.csv,1\nxin/d_3.csv,1\n";
+    assert_eq!(sandbox.ok("show latest"), expected);
+}
+
+const LATEST_FILE: &str = "source = 'days'\ntarget = 'latest'\nmode = 'snapshot'\nfiles = 'latest'";
+
+#[test]
+fn a_file_keeps_the_place_of_its_arrival_while_it_has_the_same_bytes() {
+    let all_files = LATEST_FILE.replace("files = 'latest'", "files = 'all'");
+    let from_view = "source = 'v'\ntarget = 'latest'";
+    for settings in [from_view, FULL, LATEST_FILE, &all_files] {
+        let sandbox = with_view("file_order = 'arrival',", "", settings);
+        let check = |command: &str, expected: &str| {
+            sandbox.ok(command);
+            assert_eq!(amounts(&sandbox, "latest"), [expected], "{settings}");
+        };
+        sandbox.write("in/d_jan.csv", "k,a\nx,1\n");
+        check("run", "x=1");
+        write_later(&sandbox, "in/d_feb.csv", "k,a\nx,2\n");
+        check("run", "x=2");
+        write_later(&sandbox, "in/d_jan.csv", "k,a\nx,1\n");
+        check("run", "x=2");
+        compress(&sandbox, "in/d_jan.csv");
+        check("run", "x=2");
+
+        edit_project(&sandbox, "in/", "out/");
+        write_later(&sandbox, "out/d_feb.csv", "k,a\nx,2\n");
+        write_later(&sandbox, "out/d_jan.csv", "k,a\nx,1\n");
+        check("run --moved in out", "x=2");
+        check("run --rebuild", "x=2");
+        write_later(&sandbox, "out/d_jan.csv", "k,a\nx,3\n");
+        check("run", "x=3");
+    }
+}
+
+#[test]
+fn a_file_that_was_passed_over_unread_is_not_the_latest_by_a_new_time_alone() {
+    let sandbox = with_view("file_order = 'arrival',", "", LATEST_FILE);
+    sandbox.write("in/d_jan.csv", "k,a\nx,1\n");
+    write_later(&sandbox, "in/d_feb.csv", "k,a\nx,2\n");
+    sandbox.ok("run");
+    compress(&sandbox, "in/d_jan.csv");
+    sandbox.fails("run", 1, &["d_jan.csv.gz was passed over", "--force"]);
+    sandbox.ok("run --force");
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "latest"), ["x=1"]);
+}
+
+#[test]
+fn only_the_twins_of_the_latest_file_are_compared() {
+    let sandbox = with_view("", "", LATEST_FILE);
+    sandbox.write("in/d_1.csv", "k,a\nx,1\n");
+    sandbox.write("in/d_1.csv.gz", "not even compressed");
+    sandbox.write("in/d_2.csv", "k,a\nx,2\n");
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "latest"), ["x=2"]);
+    sandbox.write("in/d_2.csv.gz", packed(RECORDS));
+    sandbox.fails("run", 1, &["count as one file"]);
+}
+
+#[test]
+fn a_new_name_does_not_bring_deleted_rows_back_under_new_keys() {
+    let direct = "source = 'days'\ntarget = 'latest'\ngroup.standard.k = 'k || SOURCE_FILE()'";
+    for (settings, command) in [
+        ("source = 'v'\ntarget = 'latest'", "run"),
+        (FULL, "run"),
+        (direct, "run --rebuild"),
+    ] {
+        let sandbox = with_view("", BY_FILE, settings);
+        sandbox.write("in/d_1.csv", RECORDS);
+        sandbox.ok("run");
+        sandbox.ok("delete latest --where a=3");
+        compress(&sandbox, "in/d_1.csv");
+        sandbox.fails(command, 1, &["is now in/d_1.csv.gz", "SOURCE_FILE()"]);
+
+        edit_project(&sandbox, "in/", "out/");
+        sandbox.write("out/d_1.csv", RECORDS);
+        let moved = format!("{command} --moved in out");
+        sandbox.fails(&moved, 1, &["is now out/d_1.csv"]);
+        assert_eq!(sandbox.ok("show latest"), "k,a\nxin/d_1.csv,10\n");
+        sandbox.ok(&format!("{command} --force"));
+        sandbox.ok("delete latest --where a=3");
+        sandbox.ok(command);
+        assert_eq!(sandbox.ok("show latest"), "k,a\nxout/d_1.csv,10\n");
+    }
+}
+
+#[test]
+fn a_new_name_is_taken_after_a_delete_where_it_is_in_no_key() {
+    let direct =
+        "source = 'days'\ntarget = 'latest'\nmode = 'full'\nfilter = \"SOURCE_FILE() <> ''\"";
+    for settings in [FULL, direct] {
+        let sandbox = with_view("", "{ calculate = { f = 'SOURCE_FILE()' } }", settings);
+        sandbox.write("in/d_1.csv", RECORDS);
+        sandbox.ok("run");
+        sandbox.ok("delete latest --where a=3");
+        compress(&sandbox, "in/d_1.csv");
+        sandbox.write("in/d_2.csv", "k,a\nz,1\n");
+        sandbox.ok("run");
+        assert_eq!(amounts(&sandbox, "latest"), ["x=10", "z=1"]);
+    }
+}
+
+#[test]
+fn the_new_stamp_of_an_unchanged_file_is_noted_once() {
+    let sandbox = with_view("", "", INTO_SUMS);
+    let entries_after_run = || {
+        sandbox.ok("run");
+        let log = fs::read_dir(sandbox.path("warehouse/sums/_delta_log"));
+        log.unwrap().count()
+    };
+    // The stamp of a fresh file is not trusted.
+    let write_and_settle = || {
+        sandbox.write("in/d_1.csv", RECORDS);
+        std::thread::sleep(Duration::from_millis(2_100));
+    };
+    write_and_settle();
+    let entries = entries_after_run();
+    write_and_settle();
+    assert_eq!(entries_after_run(), entries + 1);
+    assert_eq!(entries_after_run(), entries + 1);
+}
+
+#[test]
+fn a_log_entry_far_beyond_a_gap_is_noticed() {
+    let sandbox = loaded("sums", "source = 'all'");
+    let entry = |version: u64| format!("warehouse/sums/_delta_log/{version:020}.json");
+    fs::copy(sandbox.path(entry(0)), sandbox.path(entry(5000))).unwrap();
+    sandbox.fails("show sums", 1, &["its history is missing"]);
+}

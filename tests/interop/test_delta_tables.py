@@ -623,6 +623,68 @@ def test_a_view_over_a_table_and_a_file(lake, mode):
     assert_idle(lake)
 
 
+def with_teams(lake, mode):
+    (lake / "names.csv").write_text("customer,team\na,x\nb,y\n")
+    define(lake, f"""
+        source.names = {{ path = "names.csv", fields = {{ customer = "text", team = "text" }} }}
+        view.joined = {{ from = "orders", steps = [{{ join = "names", on = {{ customer = "customer" }} }}] }}
+        store.teams = {{ kind = "standard", key = ["id"], fields = {{ id = "integer", team = "text" }} }}
+        transformation.keep = {{ source = "joined", target = "teams", mode = "{mode}" }}
+    """)
+    call(lake, "run")
+
+
+def test_new_rows_of_a_table_follow_a_withdrawal(lake):
+    with_teams(lake, "snapshot")
+    write_deltalake(lake / "orders", orders((4, "north", "a", 1)), mode="append")
+    call(lake, "run")
+    call(lake, "withdraw", 3)
+    call(lake, "run")
+    assert ("4", "x") not in shown(lake, "teams")
+    DeltaTable(lake / "orders").update({"id": "5"}, predicate="id = 4")
+    call(lake, "run")
+    assert shown(lake, "teams") == Counter([("1", "x"), ("2", "y"), ("3", "x"), ("5", "x")])
+
+
+def test_a_delete_does_not_hide_later_rows_of_a_table_behind_a_view(lake):
+    with_teams(lake, "snapshot")
+    call(lake, "delete", "teams", "--where", "id = 2")
+    call(lake, "run")
+    assert shown(lake, "teams") == Counter([("1", "x"), ("3", "x")])
+    DeltaTable(lake / "orders").delete("id = 2")
+    call(lake, "run")
+    write_deltalake(lake / "orders", orders((2, "north", "a", 1)), mode="append")
+    call(lake, "run")
+    assert shown(lake, "teams") == Counter([("1", "x"), ("2", "x"), ("3", "x")])
+
+
+def test_a_vacuum_warns_of_deleted_rows_that_a_full_load_has_kept(lake):
+    with_teams(lake, "full")
+    (lake / "names.csv").write_text("customer,team\na,z\nb,y\n")
+    call(lake, "run")
+    assert "may have left values" not in call(lake, "vacuum", "--keep", 0)
+    DeltaTable(lake / "orders").delete("id = 2")
+    call(lake, "run")
+    assert "`keep` may have left values in `teams`" in call(lake, "vacuum", "--keep", 0)
+    call(lake, "run", "--rebuild", "--force")
+    assert "may have left values" not in call(lake, "vacuum", "--keep", 0)
+    assert shown(lake, "teams") == Counter([("1", "z"), ("3", "z")])
+
+
+def test_a_full_load_from_a_view_follows_an_overwritten_folder(tmp_path):
+    (tmp_path / "orders").mkdir()
+    define(tmp_path, COPY + """
+        view.all = { from = "orders" }
+        transformation.keep = { source = "all", target = "copy", mode = "full" }
+    """, more=', on_change = "replace"')
+    for rows in [orders((1, "north", "a", 10), (2, "north", "b", 20)), orders((1, "north", "a", 11))]:
+        for part in (tmp_path / "orders").iterdir():
+            part.unlink()
+        pq.write_table(rows, tmp_path / "orders" / f"part-00000-{uuid.uuid4()}.c000.snappy.parquet")
+        call(tmp_path, "run")
+    assert list(shown(tmp_path, "copy")) == [("1", "north", "a", "11.00")]
+
+
 def test_a_table_in_the_place_of_files_is_not_added_to_them(tmp_path):
     rows = orders((1, "north", "a", 10))
     pq.write_table(rows, tmp_path / "orders.parquet")

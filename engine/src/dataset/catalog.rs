@@ -19,7 +19,7 @@ use crate::error::{Error, Result, accepted};
 use crate::rows::Schema;
 use crate::runtime::{Runtime, locked};
 use crate::source::{SourceFile, fingerprint, without_twins};
-use crate::table::{Table, TableDirectory, TakenWith};
+use crate::table::{ArrivedFile, Table, TableDirectory, TakenWith};
 use crate::workspace::{Workspace, check_have_values};
 
 type FilesOfSources = BTreeMap<SourceId, Vec<SourceFile>>;
@@ -37,6 +37,8 @@ pub(crate) struct Catalog<'a> {
     only_files: Option<Arc<BTreeSet<String>>>,
     /// If present, each source is listed once, and all its readers share the files.
     pinned_files: Option<Arc<Mutex<FilesOfSources>>>,
+    /// Under their names, when the files have arrived that a load knows. Others go by their own times.
+    arrivals: Arc<BTreeMap<String, i64>>,
     /// The most records that a program will see, if that is known.
     expected_records: Option<u64>,
     open_pages: Arc<Mutex<OpenPages>>,
@@ -53,6 +55,7 @@ impl<'a> Catalog<'a> {
             delta_tables: DeltaTables::default(),
             only_files: None,
             pinned_files: None,
+            arrivals: Arc::default(),
             expected_records: None,
             open_pages: Arc::default(),
         }
@@ -115,6 +118,16 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    /// The same catalog, in which these files keep the places of their arrival.
+    pub fn with_arrivals(&self, arrivals: &[ArrivedFile]) -> Catalog<'a> {
+        let time = |known: &ArrivedFile| (known.file.name.clone(), known.arrived);
+        Catalog {
+            arrivals: Arc::new(arrivals.iter().map(time).collect()),
+            pinned_files: None,
+            ..self.clone()
+        }
+    }
+
     /// The same catalog, but it gives the same files each time. What one reader has downloaded or
     /// hashed of them is then there for the next.
     pub fn pinning_files(&self) -> Catalog<'a> {
@@ -142,6 +155,11 @@ impl<'a> Catalog<'a> {
         *self.open_pages() = OpenPages::default();
     }
 
+    pub fn is_database(&self, source: SourceId) -> bool {
+        let source = &self.model().sources[source];
+        self.workspace.sources.database(source).is_some()
+    }
+
     /// All files of a source, in the order in which a view reads them. A Delta table counts as one.
     pub fn files(&self, source: SourceId) -> Result<Vec<SourceFile>> {
         if let Some(table) = self.delta_table(source)? {
@@ -164,7 +182,12 @@ impl<'a> Catalog<'a> {
         }
         let mut files = without_twins(found, fingerprint)?;
         if self.model().sources[source].file_order == Some(FileOrder::Arrival) {
-            files.sort_by_key(|file| file.stamp.modified);
+            files.sort_by_key(|file| {
+                *self
+                    .arrivals
+                    .get(&file.name)
+                    .unwrap_or(&file.stamp.modified)
+            });
         }
         Ok(files)
     }

@@ -37,7 +37,7 @@ pub(crate) use plan::{DriverCause, Reason, RequestPlan};
 pub use planner::Parameters;
 pub(crate) use planner::{
     Choices, Listing, LiveListing, Locator, PlanOptions, Task, jobs_of_rebuild, lost_by_rollback,
-    plain_name, plan, stretches_of_files,
+    plan, stretches_of_files, unpacked_name,
 };
 pub(crate) use planner::{Overlooked, overlooked_files};
 pub(crate) use posting::file_rows;

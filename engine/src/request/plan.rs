@@ -157,6 +157,8 @@ pub(crate) enum GuardCondition {
     RowsGo,
     /// The same, or it updates a row.
     RowsGoOrChange,
+    /// It inserts a row.
+    RowsCome,
     /// It reads a file from format 1 again, and stacks a record of it that was not on the stack.
     OldRepairsGo,
     /// Rows go, and the part at this place has read no record.
@@ -197,6 +199,8 @@ pub(crate) struct EnrichmentRun {
     pub affected: Option<FollowedChanges>,
     /// If present, the request fails with this rather than change a value that the layer has given.
     pub refusal: Option<String>,
+    /// For the files whose records its view adds up.
+    pub copies: CopyPolicy,
 }
 
 /// The source store of an enrichment, and fields in which a row equals its match.
@@ -418,10 +422,10 @@ pub(crate) struct StackPolicy {
     pub holds_back: bool,
     /// Whether all records of a semantic key are stacked if one of them is rejected.
     pub keeps_units: bool,
-    /// The numbers of the files that are new versions, under their plain names. A stacked record of an
+    /// The numbers of the files that are new versions, under their unpacked names. A stacked record of an
     /// earlier version goes if the new one has its key.
     pub renewed_files: BTreeMap<String, Vec<usize>>,
-    /// The plain name that each earlier version of those has now. Its stacked records keep the name
+    /// The unpacked name that each earlier version of those has now. Its stacked records keep the name
     /// under which it was read.
     pub earlier_versions: BTreeMap<DeliveryId, String>,
     /// Whether the input overlaps the previous one, and so brings the same bad rows again.

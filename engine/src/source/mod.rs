@@ -62,7 +62,7 @@ mod workbook;
 
 pub(crate) use self::bytes::FileBytes;
 pub(crate) use columns::plain_name;
-pub(crate) use compressed::without_twins;
+pub(crate) use compressed::{first_of_twins, without_twins};
 pub(crate) use delta::{DeltaTable, Feed, Gap, PastIsGone};
 pub(crate) use file::{SourceFile, Stamp, Supplier};
 pub(crate) use find::{Finder, is_outside_project, natural_key};

@@ -192,6 +192,9 @@ pub(crate) struct Snapshot {
     /// The same for Delta tables.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: DeltaPositions,
+    /// For a run from files, a digest of its rules and views, and of the versions of the stores that those read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub others: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -213,6 +216,9 @@ pub(crate) struct Deletion {
 pub(crate) struct TakenFile {
     /// Relative to the project where it lies inside it.
     pub name: String,
+    /// The name that it had when it was last read, if it has got another since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_as: Option<String>,
     pub size: u64,
     /// When it or its name was last changed, in nanoseconds since 1970. Absent if the file was so
     /// fresh that it could have changed again within the same tick of the file system's clock.
@@ -232,6 +238,16 @@ pub(crate) struct TakenFile {
     pub is_of_view: bool,
     #[serde(default, skip_serializing_if = "FileOrigin::is_path")]
     pub origin: FileOrigin,
+}
+
+/// A file that a snapshot or a view has found in a source with `file_order = "arrival"`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ArrivedFile {
+    /// Its fingerprint is empty if it was never read.
+    #[serde(flatten)]
+    pub file: TakenFile,
+    /// Its modification time when it was first found with these bytes, which gives it its place.
+    pub arrived: i64,
 }
 
 /// How a load came by a file.
@@ -278,6 +294,11 @@ impl Snapshot {
 }
 
 impl TakenFile {
+    /// What `SOURCE_FILE()` has given for its records.
+    pub fn name_as_read(&self) -> &str {
+        self.read_as.as_ref().unwrap_or(&self.name)
+    }
+
     pub fn may_have_records(&self) -> bool {
         self.records > 0 || self.is_of_view
     }

@@ -169,6 +169,7 @@ impl Facts {
                 Mode::Enrichment => {
                     let number = history.layers.len() as u64;
                     history.layers.push(Layer {
+                        copies: BTreeMap::new(),
                         name,
                         number,
                         fields: None,
@@ -324,6 +325,7 @@ impl File {
             fingerprint: self.fingerprint.clone(),
             records: self.records,
             is_of_view: false,
+            read_as: None,
             origin: if is_frame {
                 FileOrigin::Frame
             } else {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::deliveries::DeliveryChanges;
 use super::last_read::{LayerRead, LoadRead};
 use super::renames::Renaming;
-use super::{Cursor, DataFile, Delivery, DeliveryId, TakenWith};
+use super::{ArrivedFile, Cursor, DataFile, Delivery, DeliveryId, TakenWith};
 use crate::report::RequestRecord;
 
 /// Starts the fingerprint of a DataFrame, and that of no file.
@@ -81,6 +81,12 @@ pub(crate) struct LoadState {
     /// The parameters that its filter asks for, with the values that it has last taken files with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub filtered_by: BTreeMap<String, String>,
+    /// For a snapshot or a load from a view, the files that stand in the order of their arrival.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arrivals: Vec<ArrivedFile>,
+    /// For a full load from a view: whether a Delta table has lost or changed rows that its earlier reads may have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_keep_deleted: bool,
 }
 
 /// An enrichment that has been applied to the store.
@@ -101,7 +107,10 @@ pub(crate) struct Layer {
     /// The Delta tables that the last of those runs has read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: DeltaPositions,
-    /// Whether such a table has lost or changed rows, and rows without a match still have values.
+    /// Under each fingerprint, how many files with those bytes `--force` has let it count.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub copies: BTreeMap<String, usize>,
+    /// Whether a Delta table has lost or changed rows, and rows without a match still have values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_keep_deleted: bool,
 }
@@ -465,6 +474,8 @@ impl LoadState {
             may_delete: false,
             last_read: None,
             filtered_by: BTreeMap::new(),
+            arrivals: Vec::new(),
+            may_keep_deleted: false,
         }
     }
 }

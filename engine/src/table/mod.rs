@@ -52,8 +52,8 @@ pub(crate) use cursor::{
 };
 pub(crate) use data_files::OpenFile;
 pub(crate) use deliveries::{
-    Content, Dating, Deletion, Delivery, DeliveryChanges, DeliveryId, Extract, FileOrigin,
-    KeptState, Loss, Snapshot, StateFile, TakenFile, TakenWith,
+    ArrivedFile, Content, Dating, Deletion, Delivery, DeliveryChanges, DeliveryId, Extract,
+    FileOrigin, KeptState, Loss, Snapshot, StateFile, TakenFile, TakenWith,
 };
 pub(crate) use directory::TableDirectory;
 pub(crate) use hash_block::{Difference, HashBlock, RowHash, hashes_in};

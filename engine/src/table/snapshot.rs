@@ -3,7 +3,7 @@
 //! Opening a table reads its latest checkpoint and the log's entries after that. It needs no lock,
 //! because an entry appears whole and never changes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -66,7 +66,7 @@ pub(crate) struct Table {
 
 /// What the names in a log's folder tell.
 struct LogListing {
-    versions: HashSet<u64>,
+    versions: BTreeSet<u64>,
     latest_checkpoint: Option<u64>,
 }
 
@@ -169,8 +169,7 @@ impl Table {
 
     /// How many entries the log has.
     ///
-    /// The search goes from the latest checkpoint to well past the last entry found, so that a lost
-    /// one is not taken for the end.
+    /// It fails at any gap after the latest checkpoint, so that a lost entry is not taken for the end.
     fn count_entries(&self) -> Result<u64> {
         let has_entry = |version: u64| self.storage.is_there(&self.entry_path(version));
         let (checkpointed, listed) = if self.storage.is_remote() {
@@ -180,19 +179,18 @@ impl Table {
             // A folder's listing has no order, and may have a new checkpoint but not its entry.
             (checkpoint::latest_version(self)?, self.list_log()?)
         };
-        let mut version = checkpointed.unwrap_or(0);
-        let mut entries = checkpointed.map_or(0, |version| version.saturating_add(1));
-        while version < entries.saturating_add(checkpoint::INTERVAL) {
-            if listed.versions.contains(&version) {
-                // A gap is looked at again, because a writer may have filled it meanwhile.
-                if version > entries && !has_entry(entries)? {
-                    return Err(self.missing_history(entries));
+        if let Some(version) = checkpointed.filter(|version| !listed.versions.contains(version)) {
+            return Err(self.missing_history(version));
+        }
+        let mut entries = checkpointed.unwrap_or(0);
+        for &version in listed.versions.range(entries..) {
+            // A gap is looked at again, because a writer may have filled it meanwhile.
+            for unlisted in entries..version {
+                if !has_entry(unlisted)? {
+                    return Err(self.missing_history(unlisted));
                 }
-                entries = version + 1;
-            } else if version < entries {
-                return Err(self.missing_history(version));
             }
-            version += 1;
+            entries = version.saturating_add(1);
         }
         Ok(entries)
     }

@@ -93,6 +93,7 @@ impl<'a> Erasure<'a> {
         let mut deleted = BTreeSet::new();
         for table in &tables {
             warn_of_unmatched(writer, table);
+            warn_of_earlier_reads(writer, table);
             if hides_rows(table) || has_followed_deletion(table)? {
                 deleted.extend(table.id().map(String::from));
             }
@@ -255,6 +256,24 @@ fn warn_of_unmatched(writer: &Writer, table: &Table) {
             layer.name, table.name
         );
         warn(writer, &warning);
+    }
+}
+
+/// A full load keeps what its view gave before a file was archived or changed, and cannot make that again.
+fn warn_of_earlier_reads(writer: &Writer, table: &Table) {
+    let history = &table.state.history;
+    for (load, state) in &history.loads {
+        let is_earlier_read =
+            |delivery: &Delivery| delivery.is_of(load) && delivery.content == Content::Accumulated;
+        if state.may_keep_deleted && history.deliveries.iter().any(is_earlier_read) {
+            let warning = format!(
+                "`{load}` may have left values in `{}` that its Delta table has deleted, because it keeps what it \
+                 had read before a file was archived or changed; `delete` such rows there, or drop all those \
+                 earlier reads with `run --rebuild --force`, and then use `vacuum --keep 0` again",
+                table.name
+            );
+            warn(writer, &warning);
+        }
     }
 }
 

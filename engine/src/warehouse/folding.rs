@@ -17,7 +17,7 @@ use rulefold_rules::model::Kind;
 use super::Writer;
 use super::compaction::Compaction;
 use crate::error::Result;
-use crate::request::{Listing, LiveListing, Locator, Stack, plain_name};
+use crate::request::{Listing, LiveListing, Locator, Stack, unpacked_name};
 use crate::table::{
     CommitMetadata, Content, Delivery, DeliveryId, LoadHistory, Table, Transaction,
 };
@@ -105,7 +105,7 @@ fn latest_versions(history: &LoadHistory) -> HashSet<DeliveryId> {
     let mut latest = HashMap::new();
     for delivery in &history.deliveries {
         if let Some(file) = delivery.file() {
-            let key = (&delivery.load, plain_name(&file.name));
+            let key = (&delivery.load, unpacked_name(&file.name));
             let id = latest.entry(key).or_insert(delivery.id);
             *id = delivery.id.max(*id);
         }

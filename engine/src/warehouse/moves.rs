@@ -39,9 +39,20 @@ impl Writer<'_> {
             let mut loads = BTreeMap::new();
             for (name, state) in &table.state.history.loads {
                 let mut state = state.clone();
-                if let Some(position) = &mut state.position
-                    && moved.rename_tables(&mut position.tables)
-                {
+                let renamed = moved.renamed;
+                if let Some(position) = &mut state.position {
+                    moved.rename_tables(&mut position.tables);
+                }
+                let mut has_moved = moved.renamed > renamed;
+                // Those that have been read are counted with their deliveries.
+                for known in &mut state.arrivals {
+                    if let Some(name) = moved.new_name(&known.file.name) {
+                        known.file.name = name;
+                        known.file.changed = None;
+                        has_moved = true;
+                    }
+                }
+                if has_moved {
                     loads.insert(name.clone(), Some(state));
                 }
             }
@@ -49,7 +60,7 @@ impl Writer<'_> {
             for layer in &mut layers {
                 moved.rename_tables(&mut layer.tables);
             }
-            if moved.renamed > before {
+            if moved.renamed > before || !loads.is_empty() {
                 let metadata = CommitMetadata {
                     loads,
                     layers: (layers != table.state.history.layers).then_some(layers),
@@ -81,7 +92,9 @@ impl Move {
     fn rename_in_delivery(&mut self, delivery: &mut Delivery) {
         for file in delivery.files_mut() {
             let has_path = matches!(file.origin, FileOrigin::Path | FileOrigin::Named);
+            let read_as = file.name_as_read().to_string();
             if has_path && self.rename(&mut file.name) {
+                file.read_as = (read_as != file.name).then_some(read_as);
                 // The time of its last change was that of the old file.
                 file.changed = None;
             }
@@ -93,13 +106,10 @@ impl Move {
         }
     }
 
-    /// Gives whether any of these Delta tables has moved.
-    fn rename_tables(&mut self, tables: &mut DeltaPositions) -> bool {
-        let mut has_renamed = false;
+    fn rename_tables(&mut self, tables: &mut DeltaPositions) {
         for position in tables.values_mut() {
-            has_renamed |= self.rename(&mut position.path);
+            self.rename(&mut position.path);
         }
-        has_renamed
     }
 
     /// Gives whether the name has changed.

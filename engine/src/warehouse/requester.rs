@@ -98,7 +98,10 @@ impl<'a> Requester<'a> {
                 &mut table,
                 Operation::Rename,
                 &plan.deliveries,
-                CommitMetadata::default(),
+                CommitMetadata {
+                    loads: plan.loads.clone(),
+                    ..CommitMetadata::default()
+                },
             )?;
             return Ok(Some(table));
         }

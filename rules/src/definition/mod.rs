@@ -5,11 +5,13 @@
 //! formula of `eval`, against the project's names.
 //!
 //! `sums`, `looked_up`, `rates` and `unfed` have the checks that look across all loads and views.
-//! `losses` finds where a number could be lost that no such check guards.
+//! `losses` finds where a number could be lost that no such check guards. `repeats` finds where the copy
+//! of a file would count twice.
 
 mod looked_up;
 mod losses;
 mod rates;
+mod repeats;
 mod sums;
 mod unfed;
 
@@ -17,6 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::losses::PossibleLosses;
+pub use self::repeats::Repeats;
 pub use self::sums::{Reach, Summer};
 use crate::check::{
     Environment, Plan, Query, Rows, Selection, check_closed, check_controls, check_enrichment,
@@ -26,7 +29,7 @@ use crate::diagnostic::{Code, Diagnostic, Files, Problems};
 use crate::functions::{BUILTINS, check_units};
 use crate::model::{
     ById, Dataset, EnrichmentId, Includes, LoadId, Mode, Model, ParameterId, Root, SliceField,
-    SliceValue, Source, SourceId, StoreId, ViewId,
+    SliceValue, Source, StoreId, ViewId,
 };
 use crate::order::Dependencies;
 use crate::program::{Native, ParameterValues};
@@ -249,28 +252,6 @@ impl Definition {
     /// The role of each field of a dataset.
     pub fn roles(&self, dataset: Dataset) -> Vec<view::Role> {
         view::roles(&self.model, &self.views, dataset)
-    }
-
-    /// The sources of a view of which a record that comes twice counts twice. `is_summed` is whether
-    /// the view's own rows are added up.
-    pub fn sources_added_up(&self, view: ViewId, is_summed: bool) -> BTreeSet<SourceId> {
-        let mut sources = BTreeSet::new();
-        let mut waiting = vec![(&self.view(view).relation, is_summed)];
-        let mut seen = BTreeSet::new();
-        while let Some((relation, mut counts)) = waiting.pop() {
-            for step in relation.steps.iter().rev() {
-                counts = step.operation.counts_repeats(counts);
-                waiting.extend(step.operation.other_relation().map(|other| (other, counts)));
-            }
-            match relation.from {
-                Dataset::Source(source) if counts => _ = sources.insert(source),
-                Dataset::View(view) if seen.insert((view, counts)) => {
-                    waiting.push((&self.view(view).relation, counts));
-                }
-                _ => {}
-            }
-        }
-        sources
     }
 
     /// Whether this is a view in which a row can outlast a record that it was made from, as a sum

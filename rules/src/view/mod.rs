@@ -178,6 +178,8 @@ impl Operation {
             Operation::Deduplicate { .. } | Operation::Aggregate { .. } | Operation::Pivot(_) => {
                 counts
             }
+            Operation::Window(window) if window.tells_repeats_apart() => counts,
+            Operation::Limit(0 | 1) => false,
             _ => counts || counts_later,
         }
     }

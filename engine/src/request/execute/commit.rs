@@ -53,8 +53,9 @@ impl Running<'_> {
         self.log_longer_numc(&mut effect)?;
         effect.overwrites.add(&self.results.overwrites);
         self.complete_record(&effect);
-        self.tidy_deliveries(&effect)?;
         let mut loads = self.plan.loads.clone();
+        self.complete_arrivals(&mut loads);
+        self.tidy_deliveries(&effect)?;
         for (load, stack) in &self.results.stacks {
             if let Some(Some(state)) = loads.get_mut(load) {
                 state.stack = stack.write_over(

@@ -3,14 +3,25 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use rulefold_rules::model::ViewId;
+use rayon::prelude::*;
+use rulefold_rules::definition::Repeats;
+use rulefold_rules::model::{SourceId, ViewId};
+use rulefold_rules::program::Given;
 
 use super::Running;
 use crate::dataset::{Catalog, MissingFiles, OpenDataset};
 use crate::error::{Error, Result};
 use crate::report::Message;
-use crate::request::plan::{Action, CopyPolicy, Part};
+use crate::request::plan::{Action, CopyPolicy, EnrichmentRun, Part};
+use crate::request::unpacked_name;
+use crate::source::{SourceFile, fingerprint};
 use crate::table::{Delivery, DeliveryId, TakenFile};
+
+/// Under each fingerprint that several files have, their names.
+struct Alike(BTreeMap<String, Vec<String>>);
+
+/// Under each fingerprint, how many files with those bytes may count.
+type CopyCounts = BTreeMap<String, usize>;
 
 impl Running<'_> {
     /// Applies the part's policy to the files that it has just read.
@@ -24,13 +35,14 @@ impl Running<'_> {
         match part.copies {
             CopyPolicy::Ignore => Ok(()),
             CopyPolicy::Warn => {
-                self.record
-                    .messages
-                    .extend(warn_of_copies(read.flat_map(files_with_records)));
+                let alike = Alike::of_taken(read.flat_map(files_with_records));
+                self.record.messages.extend(alike.warnings());
                 Ok(())
             }
             CopyPolicy::Refuse if part.action == Action::Replace => {
-                self.refuse_further_copies(part, read.flat_map(files_with_records).collect())
+                let alike = Alike::of_taken(read.flat_map(files_with_records));
+                let accepted = self.accepted_copies(part, |_| true);
+                self.judge_copies(part.copies, &alike, &accepted).map(drop)
             }
             CopyPolicy::Refuse => {
                 let first_new = self.table.state.history.next_delivery();
@@ -55,74 +67,103 @@ impl Running<'_> {
         let Some(run) = run.filter(|run| !run.files().is_empty()) else {
             return Ok(());
         };
-        let by_name: HashMap<&String, &TakenFile> =
-            run.files().iter().map(|file| (&file.name, file)).collect();
-        let workspace = catalog.workspace;
-        let is_summed = catalog.model().stores[self.plan.target].accumulates();
-        for source in workspace.definition.sources_added_up(view, is_summed) {
-            if workspace
-                .sources
-                .database(&catalog.model().sources[source])
-                .is_some()
-            {
+        let fingerprints: HashMap<&String, &String> = run
+            .files()
+            .iter()
+            .map(|file| (&file.name, &file.fingerprint))
+            .collect();
+        let definition = &catalog.workspace.definition;
+        let repeats = Repeats {
+            are_counted: catalog.model().stores[self.plan.target].accumulates(),
+            are_told_by_file: definition.plans[part.load]
+                .program
+                .givens
+                .contains(&Given::File),
+        };
+        let mut warnings = Vec::new();
+        for source in definition.sources_added_up(&definition.view(view).relation, repeats) {
+            let files = files_of(catalog, source)?;
+            let known = files.iter().filter_map(|file| {
+                let fingerprint = fingerprints.get(&file.name)?;
+                Some((file.name.clone(), fingerprint.to_string()))
+            });
+            let alike = with_records(catalog, source, Alike::of(known))?;
+            if alike.0.is_empty() {
                 continue;
             }
-            let mut alike: BTreeMap<&String, Vec<&TakenFile>> = BTreeMap::new();
-            for file in catalog.files(source)? {
-                if let Some(&taken) = by_name.get(&file.name) {
-                    alike.entry(&taken.fingerprint).or_default().push(taken);
-                }
-            }
-            alike.retain(|fingerprint, files| !fingerprint.is_empty() && files.len() > 1);
-            let mut copies = Vec::new();
-            for files in alike.into_values() {
-                let only_one = catalog.with_only_files([files[0].name.clone()].into());
-                if OpenDataset::source(&only_one, source, &[], MissingFiles::Fail)?.has_records()? {
-                    copies.extend(files);
-                }
-            }
-            match part.copies {
-                CopyPolicy::Ignore => {}
-                CopyPolicy::Warn => self
-                    .record
-                    .messages
-                    .extend(warn_of_copies(copies.into_iter())),
-                CopyPolicy::Refuse => self.refuse_further_copies(part, copies)?,
-            }
+            // The same bytes in another source of the view were no copy.
+            let names: HashSet<&String> = files.iter().map(|file| &file.name).collect();
+            let is_own = |name: &String| names.contains(name) || !fingerprints.contains_key(name);
+            let accepted = self.accepted_copies(part, is_own);
+            warnings.extend(self.judge_copies(part.copies, &alike, &accepted)?);
         }
+        self.record.messages.extend(warnings);
         Ok(())
     }
 
-    /// A load that reads all its files in each run goes on with a copy that it has taken before.
-    fn refuse_further_copies(&self, part: &Part, files: Vec<&TakenFile>) -> Result<()> {
-        let load = self.catalog.model().transformations[part.load].name.key();
-        let mut accepted: HashMap<&String, usize> = HashMap::new();
-        let stored = self.table.state.history.deliveries.iter();
-        for earlier in stored.filter(|earlier| earlier.is_of(&load) && !earlier.is_withdrawn) {
-            let mut counts: HashMap<&String, usize> = HashMap::new();
-            // Two sources of a view may have read the same file.
-            let mut names = HashSet::new();
-            for file in earlier.files() {
-                if file.may_have_records() && names.insert(&file.name) {
-                    let count = counts.entry(&file.fingerprint).or_default();
-                    *count += 1;
-                    let most = accepted.entry(&file.fingerprint).or_default();
-                    *most = (*most).max(*count);
+    /// The same for the view of an enrichment. Gives the copies that it has newly accepted.
+    pub(super) fn check_copies_in_enrichment(
+        &mut self,
+        run: &EnrichmentRun,
+        catalog: &Catalog,
+    ) -> Result<CopyCounts> {
+        let definition = &catalog.workspace.definition;
+        let relation = &definition.enrichments[run.enrichment].relation;
+        let accepted = &self.plan.enriching.layers[run.layer].copies;
+        let mut counts = CopyCounts::new();
+        for source in definition.sources_added_up(relation, Repeats::default()) {
+            let suspects = of_shared_size(files_of(catalog, source)?).into_par_iter();
+            let known = suspects.map(|file| Ok((file.name.clone(), fingerprint(&file)?)));
+            let known: Vec<(String, String)> = known.collect::<Result<_>>()?;
+            let alike = with_records(catalog, source, Alike::of(known))?;
+            let warnings = self.judge_copies(run.copies, &alike, accepted)?;
+            self.record.messages.extend(warnings);
+            for (fingerprint, names) in alike.0 {
+                if accepted.get(&fingerprint) < Some(&names.len()) {
+                    counts.insert(fingerprint, names.len());
                 }
             }
         }
-        let mut alike: HashMap<&String, Vec<&String>> = HashMap::new();
-        for file in files {
-            let names = alike.entry(&file.fingerprint).or_default();
-            names.push(&file.name);
-            if names.len() > accepted.get(&file.fingerprint).copied().unwrap_or(1) {
-                return Err(self.refusal_of_copy(&format!(
-                    "{} has the same bytes as {}",
-                    file.name, names[0]
-                )));
+        Ok(counts)
+    }
+
+    /// A load that reads all its files in each run goes on with a copy that it has taken before.
+    fn accepted_copies(&self, part: &Part, is_own: impl Fn(&String) -> bool) -> CopyCounts {
+        let load = self.catalog.model().transformations[part.load].name.key();
+        let mut accepted = CopyCounts::new();
+        let stored = self.table.state.history.deliveries.iter();
+        for earlier in stored.filter(|earlier| earlier.is_of(&load) && !earlier.is_withdrawn) {
+            let files = earlier.files().iter();
+            let own = files.filter(|file| file.may_have_records() && is_own(&file.name));
+            for (fingerprint, names) in Alike::of_taken(own).0 {
+                let most = accepted.entry(fingerprint).or_default();
+                *most = names.len().max(*most);
             }
         }
-        Ok(())
+        accepted
+    }
+
+    /// Gives the warnings, or fails at a copy beyond those that are accepted.
+    fn judge_copies(
+        &self,
+        policy: CopyPolicy,
+        alike: &Alike,
+        accepted: &CopyCounts,
+    ) -> Result<Vec<Message>> {
+        match policy {
+            CopyPolicy::Ignore => Ok(Vec::new()),
+            CopyPolicy::Warn => Ok(alike.warnings()),
+            CopyPolicy::Refuse => {
+                for (fingerprint, names) in &alike.0 {
+                    let first_further = accepted.get(fingerprint).copied().unwrap_or(1);
+                    if let Some(copy) = names.get(first_further) {
+                        let problem = format!("{copy} has the same bytes as {}", names[0]);
+                        return Err(self.refusal_of_copy(&problem));
+                    }
+                }
+                Ok(Vec::new())
+            }
+        }
     }
 
     fn refusal_of_copy(&self, problem: &str) -> Error {
@@ -184,16 +225,67 @@ fn files_with_records(delivery: &Delivery) -> impl Iterator<Item = &TakenFile> {
     delivery.files().iter().filter(|file| file.records > 0)
 }
 
-fn warn_of_copies<'a>(read: impl Iterator<Item = &'a TakenFile>) -> Vec<Message> {
-    let mut known = HashMap::new();
-    let mut warnings = Vec::new();
-    for file in read {
-        if let Some(other) = known.insert(&file.fingerprint, &file.name) {
-            warnings.push(Message::warning(format!(
-                "{} has the same bytes as {other}, and both are counted",
-                file.name
-            )));
+/// A database has none.
+fn files_of(catalog: &Catalog, source: SourceId) -> Result<Vec<SourceFile>> {
+    if catalog.is_database(source) {
+        return Ok(Vec::new());
+    }
+    catalog.files(source)
+}
+
+/// The files that may have another's bytes. The size of a compressed one tells nothing.
+fn of_shared_size(mut files: Vec<SourceFile>) -> Vec<SourceFile> {
+    let is_packed = |file: &SourceFile| unpacked_name(&file.name) != file.name;
+    if files.len() > 1 && files.iter().any(is_packed) {
+        return files;
+    }
+    let mut counts: HashMap<u64, usize> = HashMap::new();
+    for file in &files {
+        *counts.entry(file.stamp.size).or_default() += 1;
+    }
+    files.retain(|file| counts[&file.stamp.size] > 1);
+    files
+}
+
+/// Without the files of this source that have no records.
+fn with_records(catalog: &Catalog, source: SourceId, alike: Alike) -> Result<Alike> {
+    let mut kept = BTreeMap::new();
+    for (fingerprint, names) in alike.0 {
+        let only_one = catalog.with_only_files([names[0].clone()].into());
+        if OpenDataset::source(&only_one, source, &[], MissingFiles::Fail)?.has_records()? {
+            kept.insert(fingerprint, names);
         }
     }
-    warnings
+    Ok(Alike(kept))
+}
+
+impl Alike {
+    /// From names and their fingerprints.
+    fn of(files: impl IntoIterator<Item = (String, String)>) -> Alike {
+        let mut alike: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        // Two sources of a view may have read the same file.
+        let mut seen = HashSet::new();
+        for (name, fingerprint) in files {
+            if !fingerprint.is_empty() && seen.insert(name.clone()) {
+                alike.entry(fingerprint).or_default().push(name);
+            }
+        }
+        alike.retain(|_, names| names.len() > 1);
+        Alike(alike)
+    }
+
+    fn of_taken<'a>(files: impl Iterator<Item = &'a TakenFile>) -> Alike {
+        Alike::of(files.map(|file| (file.name.clone(), file.fingerprint.clone())))
+    }
+
+    fn warnings(&self) -> Vec<Message> {
+        let pairs = self.0.values().flat_map(|names| names.windows(2));
+        let warning = |pair: &[String]| {
+            Message::warning(format!(
+                "{} has the same bytes as {}, and both are counted",
+                pair[1], pair[0]
+            ))
+        };
+        pairs.map(warning).collect()
+    }
 }

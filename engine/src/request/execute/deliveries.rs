@@ -13,11 +13,12 @@ use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::post::{Effect, write_deletion};
 use crate::request::plan::{Action, Merge, Part};
+use crate::request::planner::has_same_stamp;
 use crate::request::stack::Stack;
 use crate::request::transform::Output;
 use crate::rows::{BatchPackage, NoStates, Package, Selected};
 use crate::source::{Fingerprint, SourceFile, fingerprint};
-use crate::table::{Content, Delivery, DeliveryId, Snapshot};
+use crate::table::{Content, Delivery, DeliveryId, Snapshot, TakenFile};
 
 impl Running<'_> {
     pub(super) fn delivery_mut(&mut self, id: DeliveryId) -> Result<&mut Delivery> {
@@ -67,6 +68,7 @@ impl Running<'_> {
                 taken.fingerprint = Fingerprint::of_chunks(file, hashes);
                 taken.modified = Some(file.stamp.modified);
                 taken.records = count;
+                taken.read_as = None;
             }
         }
         Ok(())
@@ -87,11 +89,7 @@ impl Running<'_> {
         let workspace = catalog.workspace;
         let mut files = Vec::new();
         for &source in &workspace.definition.view(view).needs.sources {
-            if workspace
-                .sources
-                .database(&catalog.model().sources[source])
-                .is_none()
-            {
+            if !catalog.is_database(source) {
                 files.extend(catalog.files(source)?);
             }
         }
@@ -99,6 +97,26 @@ impl Running<'_> {
         for file in &files {
             by_name.entry(&file.name).or_default().push(file);
         }
+        let stored = self.table.state.history.deliveries.iter();
+        let last = stored
+            .filter(|own| own.load == delivery.load)
+            .max_by_key(|own| own.request);
+        let mut earlier: HashMap<&String, Vec<&TakenFile>> = HashMap::new();
+        for taken in last.into_iter().flat_map(Delivery::files) {
+            earlier.entry(&taken.name).or_default().push(taken);
+        }
+        earlier.retain(|name, _| by_name.get(name.as_str()).is_some_and(|it| it.len() == 1));
+        // Hashing a Parquet file would read all of it, where the view may have read a single column.
+        let fingerprint_of = |file: &SourceFile| match earlier.get(&file.name).map(Vec::as_slice) {
+            Some([taken])
+                if taken.is_of_view
+                    && !taken.fingerprint.is_empty()
+                    && has_same_stamp(file, taken) =>
+            {
+                Ok(taken.fingerprint.clone())
+            }
+            _ => fingerprint(file),
+        };
         let mut pairs = Vec::new();
         // Two sources may read one file, each with other partitions. They come in the same order here.
         for taken in delivery.files_mut().iter_mut().rev() {
@@ -111,7 +129,7 @@ impl Running<'_> {
                 && taken.modified == Some(stamp.modified)
                 && taken.inode == stamp.inode;
             if is_as_planned {
-                taken.fingerprint = fingerprint(file)?;
+                taken.fingerprint = fingerprint_of(file)?;
             }
             file.check_unchanged()
         })

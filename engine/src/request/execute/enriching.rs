@@ -3,6 +3,7 @@
 //! Where the rows that are to be enriched are known beforehand, so are their values of `on`. If those
 //! are the first fields of the source's key, only the source's files that may have them are read.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -30,6 +31,8 @@ pub(super) struct ReadyRun<'a> {
     /// The stored rows that it takes in place of all.
     chosen: Option<ChosenRows>,
     keeps_unmatched: AtomicBool,
+    /// The copies that it counts and its layer has yet to remember.
+    pub copies: BTreeMap<String, usize>,
 }
 
 /// Some of the target's rows.
@@ -83,7 +86,7 @@ impl<'a> Running<'a> {
         {
             keys = self.keys_of_results(link)?;
         }
-        let catalog = self.catalog.with_context(&run.taken_with)?;
+        let catalog = self.catalog.with_context(&run.taken_with)?.pinning_files();
         let read = |catalog: &Catalog| {
             Reader::new(catalog, Some(self.record.request)).enricher(run.enrichment)
         };
@@ -108,6 +111,7 @@ impl<'a> Running<'a> {
             enricher,
             chosen,
             keeps_unmatched: AtomicBool::new(false),
+            copies: self.check_copies_in_enrichment(run, &catalog)?,
         })
     }
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::Running;
 use super::enriching::ReadyRun;
 use crate::error::Result;
-use crate::request::plain_name;
 use crate::request::plan::{Listed, Selection, SourceRecords};
+use crate::request::unpacked_name;
 use crate::table::{Content, Delivery, DeliveryId, Inputs, Layer, LoadRead, LoadState};
 
 impl Running<'_> {
@@ -37,7 +37,7 @@ impl Running<'_> {
         let known = self.fingerprints(&remembered.load);
         let names = remembered.files.iter();
         let fingerprints: Option<Vec<&str>> = names
-            .map(|name| known.get(plain_name(name)).copied())
+            .map(|name| known.get(unpacked_name(name)).copied())
             .collect();
         let mut inputs = remembered.inputs.clone();
         inputs.contents = fingerprints
@@ -58,7 +58,7 @@ impl Running<'_> {
         })
     }
 
-    /// Under their plain names, those of the load's files in their latest versions, and of the files
+    /// Under their unpacked names, those of the load's files in their latest versions, and of the files
     /// that a snapshot or a view has just read.
     fn fingerprints(&self, load: &str) -> HashMap<&str, &str> {
         let of_parts = self.plan.parts.iter().flat_map(|part| &part.deliveries);
@@ -75,10 +75,32 @@ impl Running<'_> {
                 _ => continue,
             };
             for file in files {
-                fingerprints.insert(plain_name(&file.name), file.fingerprint.as_str());
+                fingerprints.insert(unpacked_name(&file.name), file.fingerprint.as_str());
             }
         }
         fingerprints
+    }
+
+    /// Gives the files that have arrived, and have been read, their fingerprints.
+    pub(super) fn complete_arrivals(&self, loads: &mut BTreeMap<String, Option<LoadState>>) {
+        for (load, state) in loads {
+            let Some(state) = state.as_mut().filter(|state| !state.arrivals.is_empty()) else {
+                continue;
+            };
+            let own = self.deliveries.iter().filter(|own| own.is_of(load));
+            let read: HashMap<_, &String> = own
+                .flat_map(Delivery::files)
+                .map(|file| ((&file.name, file.size, file.modified), &file.fingerprint))
+                .collect();
+            for file in state.arrivals.iter_mut().map(|known| &mut known.file) {
+                let found = read.get(&(&file.name, file.size, file.modified));
+                if let Some(fingerprint) =
+                    found.map(|it| it.to_string()).filter(|it| !it.is_empty())
+                {
+                    file.fingerprint = fingerprint;
+                }
+            }
+        }
     }
 
     /// Notes the inputs in the state of the plan's load, once its deliveries and its stack are final.
@@ -100,6 +122,9 @@ impl Running<'_> {
         let mut layers = self.plan.enriching.layers.clone();
         for ready in enrichers.iter().filter(|ready| ready.has_renewed_all()) {
             layers[ready.run.layer].may_keep_deleted = false;
+        }
+        for ready in enrichers {
+            layers[ready.run.layer].copies.extend(ready.copies.clone());
         }
         if !self.has_read_as_planned {
             for layer in &mut layers {

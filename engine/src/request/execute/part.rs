@@ -108,6 +108,10 @@ impl<'a> Running<'a> {
     /// The stores and files as the part is to read them.
     pub(super) fn catalog_of_input(&self, part: &Part) -> Result<Catalog<'a>> {
         let mut catalog = self.catalog.with_context(&part.taken_with)?;
+        let load = catalog.model().transformations[part.load].name.key();
+        if let Some(Some(state)) = self.plan.loads.get(&load) {
+            catalog = catalog.with_arrivals(&state.arrivals);
+        }
         if let Some(earlier) = &part.earlier_input {
             for &(store, entries) in &earlier.stores {
                 catalog = catalog.with_table(store, catalog.table(store)?.at(entries)?);

@@ -23,6 +23,7 @@ impl Running<'_> {
             let is_met = match guard.condition {
                 GuardCondition::RowsGo => effect.lost_keys > 0,
                 GuardCondition::RowsGoOrChange => effect.lost_keys + effect.updated > 0,
+                GuardCondition::RowsCome => effect.inserted > 0,
                 GuardCondition::OldRepairsGo => self.stacks_old_records_anew()?,
                 GuardCondition::RowsGoAndEmpty { part } => {
                     effect.lost_keys > 0 && self.results.records_read[part] == 0

@@ -21,7 +21,6 @@ use super::Running;
 use super::state::LoadedState;
 use crate::dataset::RecordOrder;
 use crate::error::{Error, Result};
-use crate::request::plain_name;
 use crate::request::plan::{Action, Part, SourceRecords, StackPolicy};
 use crate::request::profile::Phase;
 use crate::request::stack::{
@@ -29,6 +28,7 @@ use crate::request::stack::{
     StackedRecord,
 };
 use crate::request::transform::Output;
+use crate::request::unpacked_name;
 use crate::rows::{BoundedMap, Pager, Pages, RecordPlace};
 use crate::source::OpenFiles;
 use crate::source::text::{Cells, Stretch, Wanted};
@@ -50,7 +50,7 @@ impl Earlier {
         let delivery = self.record.delivery;
         let name = match delivery.and_then(|id| policy.earlier_versions.get(&id)) {
             Some(present) => present,
-            None => plain_name(&self.record.file),
+            None => unpacked_name(&self.record.file),
         };
         policy.renewed_files.get(name)
     }

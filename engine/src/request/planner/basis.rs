@@ -135,7 +135,7 @@ fn lookups_of_others<'a>(catalog: &Catalog<'a>, load: LoadId) -> impl Iterator<I
 
 /// A digest of the transformation, of the functions and exits that it uses, and of the types of
 /// the fields that it reads, looks up and feeds.
-fn digest_of_rules(catalog: &Catalog, load: LoadId) -> Result<String> {
+pub(super) fn digest_of_rules(catalog: &Catalog, load: LoadId) -> Result<String> {
     let model = catalog.model();
     let transformation = &model.transformations[load];
     let program = &catalog.workspace.definition.plans[load].program;

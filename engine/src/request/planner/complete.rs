@@ -32,6 +32,7 @@ impl Planner<'_> {
         self.note_unchecked_fields(&reason)?;
         self.doubt_changes();
         self.guard_old_repairs();
+        self.guard_names_of_files();
         let changes_rows = reason != Reason::Renames
             && (reason != Reason::Enrichment || !self.draft.parts.is_empty());
         if changes_rows {

@@ -122,7 +122,7 @@ impl Planner<'_> {
         Ok(Ok(untaken))
     }
 
-    fn changes_since(
+    pub(super) fn changes_since(
         &self,
         source: SourceId,
         position: &DeltaPosition,
@@ -239,22 +239,32 @@ impl Planner<'_> {
         let needs = &self.definition.enrichments[id].needs;
         let sources = self.catalog.delta_tables_among(&needs.sources);
         let now = self.catalog.delta_positions(&sources)?;
-        let mut earlier = std::mem::replace(&mut layer.tables, now);
-        if layer.may_keep_deleted {
-            return Ok(());
-        }
-        for source in sources {
+        let earlier = std::mem::replace(&mut layer.tables, now);
+        layer.may_keep_deleted =
+            layer.may_keep_deleted || self.may_have_lost_rows(&sources, earlier)?;
+        Ok(())
+    }
+
+    /// Whether the tables that were read at these positions have done more than grow, or are no longer
+    /// among these sources.
+    pub(super) fn may_have_lost_rows(
+        &self,
+        sources: &BTreeSet<SourceId>,
+        mut earlier: DeltaPositions,
+    ) -> Result<bool> {
+        for &source in sources {
             let name = self.definition.model.sources[source].name.key();
             if let Some(position) = earlier.remove(&name) {
-                let feed = self
-                    .catalog
-                    .known_delta_table(source)?
-                    .feed_since(&position)?;
-                layer.may_keep_deleted |= !feed.is_ok_and(|feed| feed.only_appends());
+                let table = self.catalog.known_delta_table(source)?;
+                if !table
+                    .feed_since(&position)?
+                    .is_ok_and(|feed| feed.only_appends())
+                {
+                    return Ok(true);
+                }
             }
         }
-        layer.may_keep_deleted |= !earlier.is_empty();
-        Ok(())
+        Ok(!earlier.is_empty())
     }
 
     /// Whether one of the tables that were read is no longer among these sources, and a new one is.

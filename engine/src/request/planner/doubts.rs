@@ -7,7 +7,7 @@ use rulefold_rules::model::{FileOrder, Kind, LoadId, SourceId};
 
 use super::Planner;
 use super::files::FileLoad;
-use super::names::{name_key, plain_name, tell_their_order};
+use super::names::{name_key, tell_their_order, unpacked_name};
 use crate::error::{Error, Result};
 use crate::post::{Alternative, ShareSource};
 use crate::request::order::need_of_order;
@@ -98,7 +98,7 @@ impl Planner<'_> {
         let mut number = 0;
         for (place, &(id, name)) in files.iter().enumerate() {
             if let Some(&(_, before)) = files[..place].last()
-                && plain_name(before) != plain_name(name)
+                && unpacked_name(before) != unpacked_name(name)
                 && !tell_their_order(before, name)
             {
                 number += 1;

@@ -13,7 +13,7 @@ use super::Planner;
 use super::jobs::{enrichments_of, reads_its_target};
 use crate::error::Result;
 use crate::report::Message;
-use crate::request::plan::{Enriching, EnrichmentRun, Guard, GuardCondition};
+use crate::request::plan::{CopyPolicy, Enriching, EnrichmentRun, Guard, GuardCondition};
 use crate::table::{Layer, TakenWith};
 
 /// The parameters that choose the slice of an enrichment's target.
@@ -37,6 +37,11 @@ impl Planner<'_> {
             .unwrap_or(0);
         // The fields that lower layers may change in rows which are not pending for the higher ones.
         let mut unsettled_fields = Vec::new();
+        let copies = if self.options.choices.force {
+            CopyPolicy::Warn
+        } else {
+            CopyPolicy::Refuse
+        };
         for (job, enrichment) in enrichments_of(self.definition, self.target) {
             let is_asked_for = self.draft.enrichments.contains(&enrichment);
             let name = self.definition.model.enrichments[enrichment].name.key();
@@ -64,6 +69,7 @@ impl Planner<'_> {
                 link: link.clone(),
                 affected: None,
                 refusal: None,
+                copies,
             };
             // A layer from format 1 does not know its parameters, so only its own request can run it.
             let can_apply =
@@ -183,6 +189,7 @@ impl Planner<'_> {
             fields: Some(fields),
             runs: stored.map(|layer| layer.runs.clone()).unwrap_or_default(),
             tables: stored.map(|layer| layer.tables.clone()).unwrap_or_default(),
+            copies: stored.map(|layer| layer.copies.clone()).unwrap_or_default(),
             may_keep_deleted: stored.is_some_and(|layer| layer.may_keep_deleted),
         }
     }

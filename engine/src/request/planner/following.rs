@@ -262,6 +262,11 @@ impl Planner<'_> {
         let mut content = Content::Following;
         if !self.is_from_stores(load) {
             let files = self.files_of_view(load)?;
+            let last = self.ledger.of_load(&key).next_back().cloned();
+            if let Some(last) = last {
+                self.guard_names_of_extract(load, &last, &files)?;
+            }
+            self.note_arrivals(load)?;
             content = Content::View {
                 files: self.files_to_take(load, &files),
                 tables: self.delta_positions(load)?,

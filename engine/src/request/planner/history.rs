@@ -91,7 +91,7 @@ impl Planner<'_> {
         let load = self.load(id);
         let input = self.snapshot_input(id)?;
         let context = self.current_context(id)?;
-        if self.is_withdrawn_snapshot(id, &input.files, &context)? {
+        if self.stays_withdrawn(id, &input.files, &context)? {
             return Ok(());
         }
         self.guard_gone_files(id, &input.files, &context)?;
@@ -104,14 +104,26 @@ impl Planner<'_> {
         };
         let place = self.place_of_extract(id, &slice, &input, &query)?;
         // Its past cannot be made again, so it does not count as being from stores.
-        let content = Content::Snapshot(Snapshot {
-            slice: Some(slice),
+        let key = self.key_of(id);
+        let mut snapshot = Snapshot {
+            slice: Some(slice.clone()),
             query,
             files: self.files_to_take(id, &input.files),
             is_from_stores: false,
+            others: self.others_beside(id, &input.files)?,
             ..Snapshot::default()
-        });
-        let key = self.key_of(id);
+        };
+        if !input.files.is_empty() {
+            snapshot.stores = input.stores;
+            snapshot.tables = input.tables;
+        }
+        let runs = self.snapshots_of_slice(&key, &slice);
+        let latest = runs.map(|(run, _)| run).rfind(|run| !run.is_withdrawn);
+        if let Some(latest) = latest.cloned() {
+            self.guard_names_of_extract(id, &latest, &input.files)?;
+        }
+        self.note_arrivals(id)?;
+        let content = Content::Snapshot(snapshot);
         let mut delivery = Delivery::new(
             self.ledger.new_id(),
             Some(key),
@@ -152,7 +164,7 @@ impl Planner<'_> {
         match latest {
             Some(latest)
                 if !self.is_from_stores(load)
-                    && self.reads_the_same(Some(latest), &input.files, query)? =>
+                    && self.reads_the_same(load, Some(latest), &input.files, query)? =>
             {
                 self.ledger.place_after(latest.id)
             }

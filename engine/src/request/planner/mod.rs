@@ -9,7 +9,7 @@
 //! |---|---|
 //! | A delta or full load from files | `files`, with `standing`, `names`, `placing`, `overwritten` and `doubts` |
 //! | A delta or full load from a database | `database`, with `late_rows` and `lost_rows` |
-//! | A snapshot of anything | `snapshots` |
+//! | A snapshot of anything | `snapshots`, with `arrival` and `withdrawn` |
 //! | Any other load from a store, a Delta table or a view, and the changes of a snapshot from those | `following`, with `course`, `basis`, `delta_tables` and `view_reads` |
 //! | A load with `history` that reads all of its source | `history` |
 //! | The retry of an error stack | `retry` |
@@ -23,7 +23,7 @@
 //! `departed` deals with loads that have left the project, and `migrated` with what format 1 has not
 //! kept. `parts` turns the deliveries that must be read into parts. `complete` then sees from the
 //! ledger how the results must be merged, and where the request runs. `unchecked` keeps lost numbers
-//! out of new sums.
+//! out of new sums, and `file_names` keeps deleted rows from coming back under a file's new name.
 
 mod arrival;
 mod basis;
@@ -35,6 +35,7 @@ mod departed;
 mod doubts;
 mod enriched_rows;
 mod enrichments;
+mod file_names;
 mod files;
 mod following;
 mod history;
@@ -70,6 +71,7 @@ mod tests;
 mod unchanged;
 mod unchecked;
 mod view_reads;
+mod withdrawn;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -84,10 +86,11 @@ pub(super) use self::doubts::{change_refusal, order_refusal};
 pub(crate) use self::jobs::jobs_of_rebuild;
 use self::ledger::Ledger;
 pub(crate) use self::listing::{Listing, LiveListing};
-pub(crate) use self::names::plain_name;
+pub(crate) use self::names::unpacked_name;
 pub(crate) use self::other_values::{Overlooked, overlooked_files};
 pub(super) use self::rebuild_files::own_target_refusal;
 pub(crate) use self::rereading::{Locator, lost_by_rollback};
+pub(super) use self::standing::has_same_stamp;
 pub(crate) use self::stretches::stretches_of_files;
 use super::plan::{
     Breadth, Doubt, FollowedChanges, Guard, Listed, Part, Reason, RecomputeCause, Remembered,
@@ -359,6 +362,7 @@ impl<'a> Planner<'a> {
             return self.plan_reading(id);
         };
         if self.has_nothing_new(id, &reading)? {
+            self.note_new_stamps(id, &reading);
             return self.note_new_times(id, &reading);
         }
         self.plan_reading(id)?;

@@ -1,11 +1,11 @@
 //! What the names of files say about their order.
 
-pub(crate) use crate::source::compressed::plain_name;
+pub(crate) use crate::source::compressed::unpacked_name;
 use crate::source::natural_key;
 
 /// Orders files by their names, with numbers by their values.
 pub(super) fn name_key(name: &str) -> Vec<u8> {
-    natural_key(plain_name(name))
+    natural_key(unpacked_name(name))
 }
 
 /// Whether two names tell which file is the later: they differ in one number only, or first differ
@@ -36,7 +36,7 @@ pub(super) fn tell_their_order(first: &str, second: &str) -> bool {
 
 /// Without the ending of its format.
 fn stem(name: &str) -> &str {
-    let name = plain_name(name);
+    let name = unpacked_name(name);
     match name.rsplit_once('.') {
         Some((stem, ending)) if ending.chars().all(char::is_alphabetic) => stem,
         _ => name,

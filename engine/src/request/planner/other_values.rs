@@ -13,7 +13,7 @@ use rulefold_rules::model::{FileOrder, Files, Format, LoadId, SourceId};
 use rulefold_rules::value::Type;
 
 use super::Listing;
-use super::names::{name_key, plain_name};
+use super::names::{name_key, unpacked_name};
 use super::overwritten::{Successors, split_name};
 use super::part_names::is_random;
 use super::rereading::Locator;
@@ -106,9 +106,9 @@ pub(crate) fn overlooked_files(
 /// What a load has taken with one value of each parameter in a `path`.
 struct Taken<'a> {
     latest: &'a Delivery,
-    /// Under each plain name, the version that counts and the last one that was withdrawn.
+    /// Under each unpacked name, the version that counts and the last one that was withdrawn.
     files: BTreeMap<&'a str, Vec<&'a TakenFile>>,
-    /// Under each plain name, the delivery of the version that counts.
+    /// Under each unpacked name, the delivery of the version that counts.
     holders: HashMap<&'a str, DeliveryId>,
     /// The files that a snapshot's rows are made of.
     of_snapshot: &'a [TakenFile],
@@ -136,7 +136,7 @@ impl<'a> Taken<'a> {
                     }
                 }
                 for file in files_at_path(delivery) {
-                    versions.insert(plain_name(&file.name), (file, delivery.id));
+                    versions.insert(unpacked_name(&file.name), (file, delivery.id));
                 }
             }
             for (name, (file, holder)) in versions {
@@ -187,7 +187,7 @@ impl Search<'_> {
         // One listing for all values spares a listing of the same folder for each.
         let mut strangers = self.catalog.workspace.files_of_any_values(self.source);
         if let Some(files) = &mut strangers {
-            files.retain(|file| !known.contains(plain_name(&file.name)));
+            files.retain(|file| !known.contains(unpacked_name(&file.name)));
         }
         let mut found = Vec::new();
         for taken in by_value.values() {
@@ -248,7 +248,7 @@ impl Search<'_> {
         let Ok(Some(pattern)) = pattern else {
             return false;
         };
-        let own_name = plain_name(last_part(&pattern));
+        let own_name = unpacked_name(last_part(&pattern));
         !pattern.contains(['*', '?', '['])
             && taken.files.keys().all(|name| last_part(name) != own_name)
     }
@@ -290,7 +290,7 @@ impl Search<'_> {
             .collect()
     }
 
-    /// `known` are the plain names that the load has taken with any value. `strangers` are the other
+    /// `known` are the unpacked names that the load has taken with any value. `strangers` are the other
     /// files that some value would find, if those could be listed.
     fn compare(
         &self,
@@ -334,10 +334,10 @@ impl Search<'_> {
         for file in &files {
             if matches!(file.format(declared), Ok(Format::Parquet)) {
                 let (folder, _) = split_name(&file.name);
-                let is_new = !known.contains(plain_name(&file.name));
+                let is_new = !known.contains(unpacked_name(&file.name));
                 successors.entry(folder).or_default().add(file, is_new);
             }
-            let name = plain_name(&file.name);
+            let name = unpacked_name(&file.name);
             if changed.contains(name) {
                 overlooked.outdated.extend(taken.holders.get(name));
                 overlooked.changed.push(file.name.clone());
@@ -365,7 +365,7 @@ impl Search<'_> {
             successor.is_none()
         });
         if !self.reads_only_the_latest() {
-            let is_gone = |file: &&TakenFile| gone.contains_key(plain_name(&file.name));
+            let is_gone = |file: &&TakenFile| gone.contains_key(unpacked_name(&file.name));
             let lacking = taken.of_snapshot.iter().filter(is_gone);
             overlooked.gone = lacking.map(|file| file.name.clone()).collect();
         }

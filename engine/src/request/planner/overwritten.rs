@@ -231,7 +231,7 @@ impl Planner<'_> {
 
     /// Whether a file is one that was taken from another partition. An object gets a new time when
     /// it is moved, so its bytes alone must tell. They also do where its name has a UUID.
-    fn is_moved(&self, file: &SourceFile, taken: &TakenFile) -> Result<bool> {
+    pub(super) fn is_moved(&self, file: &SourceFile, taken: &TakenFile) -> Result<bool> {
         let (_, own_name) = split_name(&file.name);
         if file.object.is_none() && !has_same_time(file, taken) && !is_random(own_name) {
             return Ok(false);

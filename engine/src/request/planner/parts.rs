@@ -7,7 +7,7 @@ use rulefold_rules::model::{Dataset, Kind, LoadId, Mode, OnError};
 use rulefold_rules::program::Given;
 
 use super::ledger::Input;
-use super::names::plain_name;
+use super::names::unpacked_name;
 use super::{Parameters, Planner};
 use crate::error::{Error, Result};
 use crate::request::plan::{
@@ -542,7 +542,7 @@ impl Planner<'_> {
         };
         for (number, (file, delivery)) in files.iter().zip(&part.deliveries).enumerate() {
             if self.ledger.is_new(delivery.id) {
-                let name = plain_name(&file.name);
+                let name = unpacked_name(&file.name);
                 part.stack
                     .renewed_files
                     .entry(name.into())
@@ -551,7 +551,7 @@ impl Planner<'_> {
             }
         }
         for delivery in self.ledger.of_load(&self.key_of(part.load)) {
-            if let Some(name) = delivery.file().map(|file| plain_name(&file.name))
+            if let Some(name) = delivery.file().map(|file| unpacked_name(&file.name))
                 && part.stack.renewed_files.contains_key(name)
             {
                 part.stack.earlier_versions.insert(delivery.id, name.into());

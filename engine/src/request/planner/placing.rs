@@ -11,7 +11,7 @@ use super::Planner;
 use super::doubts::{UnsureChange, change_refusal};
 use super::files::{Arrivals, FileLoad};
 use super::ledger::Input;
-use super::names::{name_key, plain_name};
+use super::names::{name_key, unpacked_name};
 use super::rereading::reasons;
 use super::standing::about_to_be_taken;
 use crate::error::{Error, Result};
@@ -277,7 +277,7 @@ impl Planner<'_> {
         let name_of = |delivery: &'_ Delivery| {
             delivery
                 .file()
-                .map(|file| plain_name(&file.name).to_string())
+                .map(|file| unpacked_name(&file.name).to_string())
         };
         if !latest.is_withdrawn {
             return Ok(latest);

@@ -6,6 +6,7 @@ use super::Planner;
 use super::missing::Reasons;
 use super::rereading::Locator;
 use super::snapshots::SnapshotInput;
+use super::withdrawn::Withdrawal;
 use crate::error::Result;
 use crate::request::plan::{EarlierInput, Selection, SourceRecords};
 use crate::source::SourceFile;
@@ -22,7 +23,8 @@ impl Planner<'_> {
         let has_scope = !self.load(load).scope.is_empty();
         let locator = self.locator(load)?;
         let input = self.snapshot_input(load)?;
-        let runs_now = !self.is_withdrawn_snapshot(load, &input.files, &current)?;
+        let withdrawal = self.withdrawal_of(load, &input.files, &current)?;
+        let runs_now = matches!(withdrawal, Withdrawal::None);
         let mut replays = Vec::new();
         for delivery in &earlier {
             let Content::Snapshot(snapshot) = &delivery.content else {
@@ -128,7 +130,7 @@ impl Planner<'_> {
             _ => !self
                 .sources_of_view(load)
                 .into_iter()
-                .any(|source| self.is_database(source)),
+                .any(|source| self.catalog.is_database(source)),
         };
         let (true, Some(stores)) = (has_same_rows, self.earlier_stores(load, &snapshot.stores)?)
         else {

@@ -8,7 +8,7 @@ use rulefold_rules::model::{Dataset, LoadId, Model, Source, SourceId};
 use super::history::past_lost_by_rollback;
 use super::ledger::Input;
 use super::lost_rows::rows_lost_by_rollback;
-use super::names::plain_name;
+use super::names::unpacked_name;
 use super::standing::{Evidence, is_same_file};
 use super::{Listing, Planner};
 use crate::error::{Error, Result};
@@ -21,14 +21,14 @@ use crate::text::listed;
 /// Looks for taken files among those that some sources have now.
 pub(crate) struct Locator<'a> {
     listing: &'a dyn Listing,
-    /// Under their plain names.
+    /// Under their unpacked names.
     listed: HashMap<String, SourceFile>,
     sources: Vec<&'a Source>,
     /// Whether a file counts as long as it is at its path, although no source lists it.
     looks_at_paths: bool,
     /// Why it is not known which files some source has.
     no_answer: Option<Error>,
-    /// The plain names of the listed files, under their sizes.
+    /// The unpacked names of the listed files, under their sizes.
     by_size: OnceCell<HashMap<u64, Vec<String>>>,
     /// How far the files of each size have been searched for each kind of evidence.
     searches: RefCell<HashMap<(u64, Evidence), Search>>,
@@ -63,7 +63,7 @@ impl<'a> Locator<'a> {
             locator.looks_at_paths |= !model.sources[source].path_parameters.is_empty();
             match listing.files(source) {
                 Ok(files) => {
-                    let named = |file: SourceFile| (plain_name(&file.name).to_string(), file);
+                    let named = |file: SourceFile| (unpacked_name(&file.name).to_string(), file);
                     locator.listed.extend(files.into_iter().map(named));
                 }
                 Err(error) if error.detail::<NoAnswer>().is_some() => {
@@ -77,7 +77,7 @@ impl<'a> Locator<'a> {
 
     /// The file under the name that was taken, compressed or not, whatever its bytes are now.
     pub fn at_its_name(&self, taken: &TakenFile) -> Result<Option<SourceFile>> {
-        let name = plain_name(&taken.name);
+        let name = unpacked_name(&taken.name);
         if let Some(file) = self.listed.get(name) {
             return Ok(Some(file.clone()));
         }
@@ -322,7 +322,7 @@ pub(crate) fn lost_by_rollback(
             continue;
         }
         let versions = undone
-            .entry((load, plain_name(&file.name).into()))
+            .entry((load, unpacked_name(&file.name).into()))
             .or_default();
         *versions += 1;
         // A file that has changed since is loaded as it is now, which is what a rollback is for.

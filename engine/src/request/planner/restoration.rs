@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::Planner;
-use super::names::plain_name;
+use super::names::unpacked_name;
 use super::step::Step;
 use crate::error::{Error, Result};
 use crate::request::plan::{Restored, RestoredRegion};
@@ -484,7 +484,7 @@ impl Comeback {
     fn take_name_of(&mut self, withdrawn: &Delivery) {
         for earlier in &mut self.deliveries {
             if let (Content::File(file), Some(later)) = (&mut earlier.content, withdrawn.file())
-                && plain_name(&file.name) != plain_name(&later.name)
+                && unpacked_name(&file.name) != unpacked_name(&later.name)
                 && !self.step.overwritten.contains(&earlier.id)
             {
                 file.name = later.name.clone();

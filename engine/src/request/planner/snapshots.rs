@@ -7,15 +7,15 @@ use rulefold_rules::model::{Dataset, FileOrder, Files, LoadId, SourceId, StoreId
 
 use super::Planner;
 use super::doubts::order_refusal;
-use super::names::{plain_name, tell_their_order};
+use super::names::{tell_their_order, unpacked_name};
 use super::standing::{about_to_be_taken, is_same_file};
 use crate::dataset::MissingFiles;
 use crate::error::{Error, Result};
 use crate::request::plan::{Action, EarlierInput, Guard, GuardCondition, Selection, SourceRecords};
-use crate::source::{SourceFile, Supplier, without_twins};
+use crate::source::{SourceFile, Supplier, first_of_twins, without_twins};
 use crate::table::{
-    Content, Delivery, DeliveryId, DeltaPositions, FileOrigin, Snapshot, TableVersions, TakenFile,
-    TakenWith,
+    Content, Delivery, DeliveryId, DeltaPositions, FileOrigin, Snapshot, StoreVersion,
+    TableVersions, TakenFile, TakenWith,
 };
 
 /// What a run of a snapshot reads.
@@ -34,7 +34,7 @@ impl Planner<'_> {
     pub(super) fn plan_snapshot(&mut self, load: LoadId) -> Result<()> {
         let input = self.snapshot_input(load)?;
         let context = self.current_context(load)?;
-        if self.is_withdrawn_snapshot(load, &input.files, &context)? {
+        if self.stays_withdrawn(load, &input.files, &context)? {
             return Ok(());
         }
         self.guard_gone_files(load, &input.files, &context)?;
@@ -95,10 +95,12 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Whether this earlier run has read these files, or the rows of a database with this fingerprint.
+    /// Whether this earlier run has read the same extract: these files, the rows of a database with this
+    /// fingerprint, and the rows that its view takes from stores and Delta tables.
     /// Format 1 did not keep enough to tell, so there a `delete` goes on hiding its rows.
     pub(super) fn reads_the_same(
         &self,
+        load: LoadId,
         earlier: Option<&Delivery>,
         files: &[SourceFile],
         query: &Option<String>,
@@ -109,19 +111,53 @@ impl Planner<'_> {
             {
                 Ok(true)
             }
-            Some(Content::Snapshot(snapshot)) => {
-                Ok(snapshot.query == *query && self.has_read(snapshot, files)?)
-            }
+            Some(Content::Snapshot(snapshot)) => Ok(snapshot.query == *query
+                && self.has_read(snapshot, files)?
+                && !self.streams_other_rows(load, snapshot)?),
             _ => Ok(false),
         }
     }
 
+    /// Whether a store or a Delta table whose rows become the view's own has changed since this run.
+    /// One that is only joined gives other values, but no new extract.
+    fn streams_other_rows(&self, load: LoadId, run: &Snapshot) -> Result<bool> {
+        let dataset = self.load(load).source;
+        let Dataset::View(view) = dataset else {
+            return Ok(false);
+        };
+        for &store in &self.definition.view(view).needs.streamed {
+            let now = StoreVersion::of(&*self.catalog.table(store)?);
+            if now.is_some_and(|now| {
+                run.stores
+                    .get(&now.table)
+                    .is_some_and(|&was| was < now.version)
+            }) {
+                return Ok(true);
+            }
+        }
+        for source in
+            &self.definition.streamed_sources(dataset) & &self.catalog.delta_tables_of(load)
+        {
+            let name = self.definition.model.sources[source].name.key();
+            if let Some(position) = run.tables.get(&name)
+                && !matches!(self.changes_since(source, position)?, Ok(None))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Whether a run has read these very files.
     pub(super) fn has_read(&self, snapshot: &Snapshot, files: &[SourceFile]) -> Result<bool> {
-        if snapshot.files.len() != files.len() {
+        self.are_same_files(&snapshot.files, files)
+    }
+
+    pub(super) fn are_same_files(&self, taken: &[TakenFile], files: &[SourceFile]) -> Result<bool> {
+        if taken.len() != files.len() {
             return Ok(false);
         }
-        for (file, taken) in files.iter().zip(&snapshot.files) {
+        for (file, taken) in files.iter().zip(taken) {
             if !is_same_file(file, taken, self.listing)? {
                 return Ok(false);
             }
@@ -193,24 +229,18 @@ impl Planner<'_> {
         &self.definition.view(view).needs.sources - &self.catalog.delta_tables_of(load)
     }
 
-    pub(super) fn is_database(&self, source: SourceId) -> bool {
-        let source = &self.definition.model.sources[source];
-        self.catalog.workspace.sources.database(source).is_some()
-    }
-
     pub(super) fn files_of_view(&self, load: LoadId) -> Result<Vec<SourceFile>> {
         let mut files = Vec::new();
         for source in self.sources_of_view(load) {
-            if !self.is_database(source) {
-                files.extend(self.distinct_files(source)?);
+            if !self.catalog.is_database(source) {
+                files.extend(self.distinct(self.listing.files(source)?)?);
             }
         }
         Ok(files)
     }
 
-    /// The source's files, among which one that lies beside its compressed self counts once.
-    pub(super) fn distinct_files(&self, source: SourceId) -> Result<Vec<SourceFile>> {
-        let files = self.listing.files(source)?;
+    /// The files, among which one that lies beside its compressed self counts once.
+    fn distinct(&self, files: Vec<SourceFile>) -> Result<Vec<SourceFile>> {
         without_twins(files, |file| self.listing.fingerprint(file))
     }
 
@@ -220,7 +250,8 @@ impl Planner<'_> {
         source: SourceId,
     ) -> Result<Vec<SourceFile>> {
         let load = self.load(id);
-        let mut files = self.distinct_files(source)?;
+        let mut listed = self.listing.files(source)?;
+        let mut files = first_of_twins(&listed);
         match (load.files, files.as_slice()) {
             (_, []) => {
                 let nothing = self
@@ -244,10 +275,12 @@ impl Planner<'_> {
             _ => {}
         }
         let source = &self.definition.model.sources[source];
+        // Since when a file that is passed over could be the latest, by the time of its twin.
+        let mut contested = i64::MAX;
         match source.file_order {
             Some(FileOrder::Arrival) => {
-                files.sort_by_key(|file| file.stamp.modified);
-                self.check_times_tell_arrival(id, &files)?;
+                let arrivals = self.sort_by_arrival(id, &mut files)?;
+                contested = arrivals.last().map_or(contested, |last| last.arrived);
             }
             Some(FileOrder::Name) => {}
             None if load.files == Some(Files::Latest) => {
@@ -255,11 +288,20 @@ impl Planner<'_> {
             }
             None => {}
         }
-        // With a scope, each value is taken from the last file that has it, so all are read.
-        if load.files == Some(Files::Latest) && load.scope.is_empty() {
+        if self.reads_only_latest(id) {
             files.drain(..files.len() - 1);
+            let later = listed.iter().filter(|file| file.stamp.modified > contested);
+            let names = later.chain(&files).map(|file| unpacked_name(&file.name));
+            let names: BTreeSet<String> = names.map(String::from).collect();
+            listed.retain(|file| names.contains(unpacked_name(&file.name)));
         }
+        self.distinct(listed)?;
         Ok(files)
+    }
+
+    /// With a scope, each value is taken from the last file that has it, so all are read.
+    fn reads_only_latest(&self, load: LoadId) -> bool {
+        self.load(load).files == Some(Files::Latest) && self.load(load).scope.is_empty()
     }
 
     /// The load's slice with these parameters, as a delivery remembers it.
@@ -296,23 +338,6 @@ impl Planner<'_> {
         })
     }
 
-    /// The files of a withdrawn snapshot are not taken again until they change.
-    pub(super) fn is_withdrawn_snapshot(
-        &self,
-        load: LoadId,
-        files: &[SourceFile],
-        context: &TakenWith,
-    ) -> Result<bool> {
-        let key = self.key_of(load);
-        let slice = self.slice_of(load, context)?;
-        for (delivery, snapshot) in self.snapshots_of_slice(&key, &slice) {
-            if delivery.is_withdrawn && !files.is_empty() && self.has_read(snapshot, files)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// A load from a view is a snapshot by default. Whoever archives its files may not know that.
     pub(super) fn guard_gone_files(
         &mut self,
@@ -325,13 +350,13 @@ impl Planner<'_> {
         }
         let key = self.key_of(load);
         let slice = self.slice_of(load, context)?;
-        let present: BTreeSet<&str> = files.iter().map(|file| plain_name(&file.name)).collect();
+        let present: BTreeSet<&str> = files.iter().map(|file| unpacked_name(&file.name)).collect();
         let latest = self
             .snapshots_of_slice(&key, &slice)
             .rfind(|(delivery, _)| !delivery.is_withdrawn);
         // A scenario's text and a DataFrame are given in the place of those before.
         let is_gone = |file: &&TakenFile| {
-            file.origin == FileOrigin::Path && !present.contains(plain_name(&file.name))
+            file.origin == FileOrigin::Path && !present.contains(unpacked_name(&file.name))
         };
         let Some((_, snapshot)) = latest else {
             return Ok(());
@@ -402,10 +427,13 @@ impl Planner<'_> {
             .deliveries
             .iter()
             .rposition(|other| matches!(other.content, Content::Delete(_)));
+        if !is_replay && let Some(earlier) = same_slice.last() {
+            self.guard_names_of_extract(id, earlier, &input.files)?;
+        }
         if let Some(deletion) = last_deletion.filter(|&deletion| deletion >= place)
             && !is_replay
             && !self.is_from_stores(id)
-            && !self.reads_the_same(same_slice.last(), &input.files, &query)?
+            && !self.reads_the_same(id, same_slice.last(), &input.files, &query)?
         {
             place = deletion + 1;
         }
@@ -416,7 +444,9 @@ impl Planner<'_> {
             is_from_stores: self.is_from_stores(id),
             stores: input.stores,
             tables: input.tables,
+            others: self.others_beside(id, &input.files)?,
         };
+        self.note_arrivals(id)?;
 
         // Its stacked records are read again, and a withdrawn run need be remembered no longer once
         // the source has moved on.
@@ -490,11 +520,12 @@ impl Planner<'_> {
         }
         for source in sources {
             // A database is not asked a second time, so there it is the view that must have rows.
-            let condition = if load.source == Dataset::Source(source) || self.is_database(source) {
-                GuardCondition::RowsGoAndEmpty { part }
-            } else {
-                GuardCondition::RowsGoAndSourceIsEmpty { part, source }
-            };
+            let condition =
+                if load.source == Dataset::Source(source) || self.catalog.is_database(source) {
+                    GuardCondition::RowsGoAndEmpty { part }
+                } else {
+                    GuardCondition::RowsGoAndSourceIsEmpty { part, source }
+                };
             let refusal = format!(
                 "the snapshot `{}` finds no records in `{}`, and would delete rows of `{}`; set `allow_empty = true` if its source may be empty",
                 load.name, self.definition.model.sources[source].name, self.table.name

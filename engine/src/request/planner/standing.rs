@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::Listing;
-use super::names::plain_name;
+use super::names::unpacked_name;
 use crate::error::Result;
 use crate::runtime::now_micros;
 use crate::source::{SourceFile, without_twins};
@@ -41,6 +41,7 @@ pub(super) fn is_settled(file: &SourceFile) -> bool {
 pub(super) fn about_to_be_taken(file: &SourceFile, origin: FileOrigin) -> TakenFile {
     TakenFile {
         name: file.name.clone(),
+        read_as: None,
         size: file.stamp.size,
         changed: is_settled(file).then_some(file.stamp.changed),
         modified: Some(file.stamp.modified),
@@ -50,6 +51,18 @@ pub(super) fn about_to_be_taken(file: &SourceFile, origin: FileOrigin) -> TakenF
         is_of_view: false,
         origin,
     }
+}
+
+/// Whether its name, size and stamp vouch that the file has the bytes that were taken.
+pub(in crate::request) fn has_same_stamp(file: &SourceFile, taken: &TakenFile) -> bool {
+    let is_untouched = match file.version() {
+        Some(version) => taken.inode == Some(version),
+        None => {
+            taken.changed == Some(file.stamp.changed)
+                && (taken.inode.is_none() || taken.inode == file.stamp.inode)
+        }
+    };
+    file.name == taken.name && file.stamp.size == taken.size && is_untouched
 }
 
 /// Whether the file has the bytes that were taken.
@@ -67,15 +80,8 @@ pub(super) fn is_same_file(
         return Ok(false);
     }
     let has_same_size = file.stamp.size == taken.size;
-    let has_same_stamp = match file.version() {
-        Some(version) => taken.inode == Some(version),
-        None => {
-            taken.changed == Some(file.stamp.changed)
-                && (taken.inode.is_none() || taken.inode == file.stamp.inode)
-        }
-    };
     // An earlier version from format 1 has no fingerprint, and matches nothing.
-    if has_same_name && has_same_size && has_same_stamp {
+    if has_same_stamp(file, taken) {
         return Ok(true);
     }
     // It is yet to be read in this request, or was replaced while a view read it.
@@ -86,7 +92,7 @@ pub(super) fn is_same_file(
             && has_same_time
             && taken.inode == file.stamp.inode);
     }
-    let is_packed = |name: &str| plain_name(name) != name;
+    let is_packed = |name: &str| unpacked_name(name) != name;
     if !has_same_size && !is_packed(&file.name) && !is_packed(&taken.name) {
         return Ok(false);
     }
@@ -111,7 +117,7 @@ impl Evidence {
     pub fn of_taken(taken: &TakenFile) -> Option<(Evidence, String)> {
         if taken.origin == FileOrigin::Frame || taken.fingerprint.is_empty() {
             None
-        } else if taken.modified.is_none() && plain_name(&taken.name) != taken.name {
+        } else if taken.modified.is_none() && unpacked_name(&taken.name) != taken.name {
             Some((Evidence::PackedFingerprint, taken.fingerprint.clone()))
         } else {
             Some((Evidence::Fingerprint, taken.fingerprint.clone()))
@@ -131,7 +137,7 @@ type ByFingerprint<'a> = HashMap<&'a str, BTreeMap<DeliveryId, &'a TakenFile>>;
 /// Compares a source's files with one load's deliveries.
 pub(super) struct Recogniser<'a> {
     listing: &'a dyn Listing,
-    /// The latest version of each file, withdrawn or not, under its plain name.
+    /// The latest version of each file, withdrawn or not, under its unpacked name.
     latest: HashMap<&'a str, (DeliveryId, &'a TakenFile)>,
     /// Whether known bytes under a new name count as renamed whatever their time is.
     ignores_times: bool,
@@ -143,7 +149,7 @@ impl<'a> Recogniser<'a> {
         for delivery in deliveries.iter().filter(|delivery| delivery.is_of(load)) {
             if let Some(file) = delivery.file() {
                 let known = latest
-                    .entry(plain_name(&file.name))
+                    .entry(unpacked_name(&file.name))
                     .or_insert((delivery.id, file));
                 if known.0 < delivery.id {
                     *known = (delivery.id, file);
@@ -184,7 +190,7 @@ impl<'a> Recogniser<'a> {
     }
 
     fn standing_by_name(&self, file: &SourceFile) -> Result<Standing> {
-        let Some(&(id, taken)) = self.latest.get(plain_name(&file.name)) else {
+        let Some(&(id, taken)) = self.latest.get(unpacked_name(&file.name)) else {
             return Ok(Standing::New);
         };
         // The stamp is judged before the bytes are read, so that it cannot vouch for later ones.
@@ -193,7 +199,7 @@ impl<'a> Recogniser<'a> {
             return Ok(Standing::Changed(id));
         }
         // Format 1 has taken the fingerprint of the packed bytes, which would not know them unpacked.
-        if taken.modified.is_none() && plain_name(&taken.name) != taken.name {
+        if taken.modified.is_none() && unpacked_name(&taken.name) != taken.name {
             again.fingerprint = self.listing.fingerprint(file)?;
         }
         Ok(Standing::Taken(
@@ -203,7 +209,7 @@ impl<'a> Recogniser<'a> {
     }
 
     fn find_renamed(&self, found: &[SourceFile], standings: &mut [Standing]) -> Result<()> {
-        let present: HashSet<&str> = found.iter().map(|file| plain_name(&file.name)).collect();
+        let present: HashSet<&str> = found.iter().map(|file| unpacked_name(&file.name)).collect();
         // The files that are not listed any more, under what a renamed file must share with them.
         let mut gone: HashMap<i64, ByFingerprint> = HashMap::new();
         for (name, &(id, taken)) in &self.latest {
@@ -256,7 +262,9 @@ pub(super) fn has_same_time(file: &SourceFile, taken: &TakenFile) -> bool {
 }
 
 fn seen_again(file: &SourceFile, taken: &TakenFile) -> TakenFile {
+    let read_as = taken.name_as_read();
     TakenFile {
+        read_as: (read_as != file.name).then(|| read_as.into()),
         fingerprint: taken.fingerprint.clone(),
         records: taken.records,
         ..about_to_be_taken(file, taken.origin)

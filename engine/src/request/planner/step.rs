@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::names::plain_name;
+use super::names::unpacked_name;
 use super::overwritten::split_name;
 use crate::error::Result;
 use crate::request::stack::Stack;
@@ -18,7 +18,7 @@ pub(super) struct Step {
     places_before: HashMap<DeliveryId, usize>,
     places_after: HashMap<DeliveryId, usize>,
     /// The places before of the files that it has taken off the list, and of their repairs, under the
-    /// files' plain names.
+    /// files' unpacked names.
     gone: HashMap<String, Vec<usize>>,
     /// Those among them that files of other names have overwritten. Each is under the name of one of these.
     pub overwritten: HashSet<DeliveryId>,
@@ -65,7 +65,7 @@ impl Step {
         let mut by_own_name = HashMap::new();
         for delivery in brought {
             if let Some(file) = delivery.file() {
-                let name = plain_name(&file.name);
+                let name = unpacked_name(&file.name);
                 brought_names.insert((&delivery.load, name));
                 let (folder, own_name) = split_name(name);
                 by_folder.insert((&delivery.load, folder), name);
@@ -81,7 +81,7 @@ impl Step {
             }
             let repaired = delivery.repaired().and_then(|of| self.before(*of.first()?));
             if let Some(file) = repaired.unwrap_or(delivery).file() {
-                let mut name = plain_name(&file.name);
+                let mut name = unpacked_name(&file.name);
                 // A full load may find a file under a new name, and replace it in the same request.
                 if !brought_names.contains(&(&delivery.load, name)) {
                     let content = (&delivery.load, &file.fingerprint, file.modified);
@@ -140,7 +140,11 @@ impl Step {
                     .collect()
             }
             Content::File(file) => {
-                let places = self.gone.get(plain_name(&file.name)).into_iter().flatten();
+                let places = self
+                    .gone
+                    .get(unpacked_name(&file.name))
+                    .into_iter()
+                    .flatten();
                 places.map(|&place| &all[place]).collect()
             }
             _ => Vec::new(),

@@ -77,7 +77,10 @@ impl Planner<'_> {
         self.catalog.workspace.digest.is_some()
             && !needs.givens.contains(&Given::Now)
             && !needs.givens.contains(&Given::Request)
-            && !needs.sources.iter().any(|&source| self.is_database(source))
+            && !needs
+                .sources
+                .iter()
+                .any(|&source| self.catalog.is_database(source))
     }
 
     /// `None` if a source has no file, of which each run must warn, or a DataFrame, which is an order to load it.
@@ -188,6 +191,21 @@ impl Planner<'_> {
         Ok(!self.options.choices.force
             && last.outcome == LoadRead::outcome_of(&self.key_of(load), state, deliveries)?
             && self.has_inputs(reading, &last.inputs)?)
+    }
+
+    /// Keeps the new stamps of files whose bytes have proved the same, so that they are hashed only once.
+    pub(super) fn note_new_stamps(&mut self, load: LoadId, reading: &Reading) {
+        let Some(mut state) = self.state_of(load).cloned() else {
+            return;
+        };
+        if let Some(last) = &mut state.last_read
+            && let (Some(earlier), Some(now)) = (&mut last.inputs.stamps, &reading.inputs.stamps)
+            && earlier != now
+        {
+            earlier.clone_from(now);
+            self.draft.loads.insert(self.key_of(load), Some(state));
+            self.ledger.has_renames = true;
+        }
     }
 
     /// A file of a full load that has only got a new time must be known by that, if it is renamed later.
