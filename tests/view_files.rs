@@ -457,6 +457,25 @@ fn a_new_name_is_taken_after_a_delete_where_it_is_in_no_key() {
 }
 
 #[test]
+fn a_changed_file_that_is_only_joined_brings_no_deleted_rows_back() {
+    let sandbox = with_view(
+        "",
+        "{ join = 'other', on = { k = 'k' }, type = 'semi' }",
+        INTO_SUMS,
+    );
+    sandbox.write("in/d_1.csv", RECORDS);
+    sandbox.write("in/o_1.csv", RECORDS);
+    sandbox.ok("run");
+    sandbox.ok("delete sums --where a=3");
+    sandbox.write("in/o_1.csv", format!("{RECORDS}z,1\n"));
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "sums"), ["x=10"]);
+    sandbox.write("in/d_1.csv", "k,a\nx,10\ny,4\n");
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "sums"), ["x=10", "y=4"]);
+}
+
+#[test]
 fn the_new_stamp_of_an_unchanged_file_is_noted_once() {
     let sandbox = with_view("", "", INTO_SUMS);
     let entries_after_run = || {

@@ -96,7 +96,8 @@ impl Planner<'_> {
     }
 
     /// Whether this earlier run has read the same extract: these files, the rows of a database with this
-    /// fingerprint, and the rows that its view takes from stores and Delta tables.
+    /// fingerprint, or all that gives a view its rows. What is only joined gives other values, but no
+    /// new extract.
     /// Format 1 did not keep enough to tell, so there a `delete` goes on hiding its rows.
     pub(super) fn reads_the_same(
         &self,
@@ -112,14 +113,35 @@ impl Planner<'_> {
                 Ok(true)
             }
             Some(Content::Snapshot(snapshot)) => Ok(snapshot.query == *query
-                && self.has_read(snapshot, files)?
+                && (self.has_read(snapshot, files)?
+                    || self.streams_known_files(load, snapshot)?)
                 && !self.streams_other_rows(load, snapshot)?),
             _ => Ok(false),
         }
     }
 
+    /// Whether this run has read all files whose records become the view's own rows.
+    fn streams_known_files(&self, load: LoadId, run: &Snapshot) -> Result<bool> {
+        let dataset @ Dataset::View(_) = self.load(load).source else {
+            return Ok(false);
+        };
+        let taken = run.files.iter().map(|it| (unpacked_name(&it.name), it));
+        let taken: BTreeMap<&str, &TakenFile> = taken.collect();
+        for source in &self.definition.streamed_sources(dataset) & &self.sources_of_view(load) {
+            if self.catalog.is_database(source) {
+                return Ok(false);
+            }
+            for file in self.listing.files(source)? {
+                match taken.get(unpacked_name(&file.name)) {
+                    Some(taken) if is_same_file(&file, taken, self.listing)? => {}
+                    _ => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
     /// Whether a store or a Delta table whose rows become the view's own has changed since this run.
-    /// One that is only joined gives other values, but no new extract.
     fn streams_other_rows(&self, load: LoadId, run: &Snapshot) -> Result<bool> {
         let dataset = self.load(load).source;
         let Dataset::View(view) = dataset else {
