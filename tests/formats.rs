@@ -40,6 +40,32 @@ fn months_of_format_1_outlive_a_correction_and_a_rebuild() {
 }
 
 #[test]
+fn rows_of_format_1_stay_whole_beside_a_few_that_a_request_has_changed() {
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-wide"));
+    let check = |first: [u32; 2], others: [u32; 2]| {
+        for (place, store) in ["sums", "latest"].into_iter().enumerate() {
+            let others = (2..=40).map(|id| format!(" {id},{}", others[place]));
+            assert_eq!(
+                rows(&sandbox, store),
+                format!("1,{}{}", first[place], others.collect::<String>())
+            );
+        }
+    };
+    sandbox.write("day_2.csv", "id,amount\n1,1\n");
+    sandbox.ok("run");
+    check([11, 1], [10, 10]);
+    let all: String = (1..=40).map(|id| format!("{id},100\n")).collect();
+    sandbox.write("day_3.csv", format!("id,amount\n{all}"));
+    sandbox.ok("run");
+    check([111, 100], [110, 100]);
+    sandbox.ok("withdraw 5");
+    sandbox.ok("withdraw 6");
+    check([11, 1], [10, 10]);
+    sandbox.ok("vacuum --keep 0");
+    check([11, 1], [10, 10]);
+}
+
+#[test]
 fn a_compressed_file_of_format_1_is_known_when_it_is_unpacked() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-months"));
     sandbox.ok("run");

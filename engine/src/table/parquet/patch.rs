@@ -12,7 +12,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type as ParquetType;
 use rulefold_rules::data::Batch;
 use rulefold_rules::model::Kind;
-use rulefold_rules::value::Type;
+use rulefold_rules::value::{Cell, Type};
 
 use super::chunk::{Chunk, PackedColumn, Replacement};
 use super::{
@@ -110,7 +110,7 @@ pub(in crate::table) fn patched(bytes: &Bytes, patch: &Patch) -> Result<Option<E
             (false, Whereabouts::Place(place)) => stored.chunk(place),
             (true, _) => match stored.repacked(patch, place, column, whereabouts)? {
                 Some(chunk) => chunk,
-                None => stored.encoded_again(patch, place, column)?,
+                None => stored.encoded_again(patch, place, column, whereabouts)?,
             },
         };
         chunks.push(chunk);
@@ -211,6 +211,7 @@ impl Stored {
         patch: &Patch,
         place: usize,
         column: &FileColumn,
+        whereabouts: Whereabouts,
     ) -> Result<Chunk, Failure> {
         let schema = &Schema {
             kind: Kind::Standard,
@@ -219,16 +220,22 @@ impl Stored {
             validity: None,
         };
         let mut rows = Batch::new(1);
-        let bytes = self.bytes.clone();
-        read(
-            bytes,
-            &str::to_string,
-            schema,
-            &|_| true,
-            Extra::None,
-            None,
-            &mut rows,
-        )?;
+        if let Whereabouts::Constant(constant) = whereabouts {
+            // A file of format 1 does not list it, so reading would give NULL.
+            rows.rows = self.rows();
+            rows.columns[0] = vec![constant.map_or(Cell::NULL, Cell::from); rows.rows];
+        } else {
+            let bytes = self.bytes.clone();
+            read(
+                bytes,
+                &str::to_string,
+                schema,
+                &|_| true,
+                Extra::None,
+                None,
+                &mut rows,
+            )?;
+        }
         patch.apply(place, &mut rows);
         let content = FileContent {
             rows: &rows,
@@ -271,7 +278,7 @@ impl Stored {
 mod tests {
     use fastrand::Rng;
     use parquet::file::statistics::Statistics;
-    use rulefold_rules::value::{Cell, Heap};
+    use rulefold_rules::value::Heap;
 
     use super::*;
 
@@ -371,6 +378,17 @@ mod tests {
                 out
             };
             let mut bytes = Bytes::from(written(&all).bytes);
+            // Format 1 has written no hidden column.
+            if seed % 4 == 3 {
+                let content = FileContent {
+                    rows: &all,
+                    range: 0..count,
+                    schema,
+                    extra: Extra::None,
+                };
+                bytes = write(&content, None).unwrap().bytes.into();
+                all = read_rows(&bytes, None);
+            }
             for _ in 0..2 {
                 let rarity = [1, 3, 200][rng.usize(..3)];
                 let is_chosen = |&row: &u32| {
