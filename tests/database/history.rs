@@ -631,6 +631,46 @@ fn a_rebuild_takes_a_backdated_row_beside_the_purge_of_another_read() {
 
 #[test]
 #[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_late_row_that_has_changed_is_not_kept_beside_itself() {
+    for store in [SUMS, OVERWRITES] {
+        let feed = Feed::new("changed_late", store, ", filter = 'id = 7'", "");
+        feed.insert("(1, 1, 10)");
+        feed.sandbox.ok("run");
+        feed.insert("(7, 5000, 5)");
+        feed.sandbox.ok("run");
+        feed.sql("INSERT INTO x SELECT 1, 1, n FROM generate_series(11, 10100) AS n");
+        feed.gives("run", "7,5000");
+        feed.sql("UPDATE x SET a = 5001 WHERE id = 7");
+        feed.refuses("run --rebuild --keep-missing", &["gained or changed"]);
+        feed.gives("run --rebuild --force", "7,5001");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_renamed_column_neither_doubles_nor_revives_late_rows() {
+    let with_late_row = || {
+        let feed = Feed::new("renamed_late", SUMS, "", "");
+        for row in ["(1, 10, 1)", "(1, 5, 1)"] {
+            feed.insert(row);
+            feed.sandbox.ok("run");
+        }
+        feed.sql("ALTER TABLE x RENAME a TO \"A\"");
+        feed.gives("run", "1,15");
+        feed
+    };
+    let feed = with_late_row();
+    feed.gives("run --rebuild --keep-missing", "1,15");
+    feed.settles_at("1,15");
+
+    let feed = with_late_row();
+    feed.gives("withdraw 2", "1,10");
+    feed.refuses("run --rebuild", &["withdrawn"]);
+    feed.gives("run --rebuild --keep-missing", "1,10");
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
 fn a_backdated_row_hides_no_other_change() {
     let feed = long_journal("two_findings");
     feed.sql("INSERT INTO x VALUES (1, 1000, 7); UPDATE x SET a = 2 WHERE c = 9");

@@ -168,6 +168,7 @@ fn summed(schema: &str, cursor_type: &str, value: &str, rows: u32) -> Sandbox {
 fn a_new_type_of_the_cursor_counts_no_row_twice() {
     let time = "timestamp '2024-01-01 12:00:00.6' + n * interval '1 minute'";
     let letter = "CASE n % 2 WHEN 0 THEN 'a' ELSE 'B' END || n";
+    let older_letter = "CASE WHEN n < 50 THEN 'R' ELSE 'a' END || lpad(n::text, 6, '0')";
     let moved = "timestamptz USING at AT TIME ZONE 'Pacific/Honolulu'";
     for (old, value, new, rows) in [
         ("timestamp", time, moved, 120),
@@ -175,6 +176,12 @@ fn a_new_type_of_the_cursor_counts_no_row_twice() {
         ("timestamp", time, "timestamp(0)", 120),
         ("bigint", "n", "text", 10_100),
         ("text", letter, "text COLLATE retyped.any_case", 120),
+        (
+            "text",
+            older_letter,
+            "text COLLATE retyped.any_case",
+            10_100,
+        ),
     ] {
         let sandbox = summed("retyped", old, value, rows);
         sql(&format!("ALTER TABLE retyped.t ALTER at TYPE {new}"));

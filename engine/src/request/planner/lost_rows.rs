@@ -45,7 +45,6 @@ impl Origin<'_> {
         let as_it_was = Database {
             cursor: Some(cursor.column.clone()),
             overlap: None,
-
             ..self.database.clone()
         };
         let request = DeltaRequest {

@@ -188,6 +188,11 @@ impl Planner<'_> {
             .iter()
             .map(|(&id, reread)| (id, reread.unknown_rows))
             .collect();
+        let with_changed_late_rows: Vec<DeliveryId> = rereads
+            .iter()
+            .filter(|(_, reread)| reread.may_have_changed_late_row)
+            .map(|(&id, _)| id)
+            .collect();
         let loaded = self.replay(load, rereads, missing)?;
         let left_out = unknown_rows.iter().filter(|(id, _)| !loaded.contains(id));
         let keeps_a_read = left_out.clone().any(|(id, _)| missing.contains_key(id));
@@ -200,6 +205,14 @@ impl Planner<'_> {
             && !are_all_remade
         {
             untaken = untaken.max(count.saturating_sub(gained));
+        }
+        // The read would keep such a row as it was, beside the one that it is now.
+        if choices.keeps_missing
+            && with_changed_late_rows
+                .iter()
+                .any(|id| missing.contains_key(id))
+        {
+            untaken = untaken.max(1);
         }
         let source = &self.definition.model.sources[query.source].name;
         match &delta.anomaly {

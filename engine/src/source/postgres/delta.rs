@@ -109,6 +109,7 @@ pub(crate) struct Delta {
 }
 
 /// `None` if the cursor's column has got a type or an order in which the earlier values tell nothing.
+/// A rebuild also gets that if a column is gone by which it would know the late rows of a read.
 pub(crate) fn read_delta(
     source: &Source,
     request: &DeltaRequest,
@@ -127,8 +128,10 @@ pub(crate) fn read_delta(
         let why = format!("is of the type {}, whose values do not rise", ty.name());
         return Err(unfit_cursor(source, cursor, &why));
     }
+    let cursor_type = &type_of_cursor(cursor, &mut reader)?;
     let read = DeltaRead {
         source,
+        cursor_type,
         request,
         runtime,
         statement: &statement,
@@ -139,9 +142,13 @@ pub(crate) fn read_delta(
         return Ok(None);
     }
     let remembered = request.since.and_then(|since| since.rows.as_ref());
-    let retyped = remembered.filter(|rows| rows.had_other_type_than(&type_of_cursor(cursor)));
-    if retyped.is_some() && request.rebuild.is_some() {
-        return Ok(None);
+    let retyped = remembered.filter(|rows| rows.had_other_type_than(cursor_type));
+    if let Some(rebuild) = request.rebuild {
+        let has_lost_column =
+            |read: &EarlierRead| columns_named(&statement, &read.late.columns).is_none();
+        if retyped.is_some() || rebuild.reads.iter().any(has_lost_column) {
+            return Ok(None);
+        }
     }
     let delta = match request.since {
         None => read.rows_beyond(Known::Nothing, None, &mut reader),
@@ -166,6 +173,7 @@ struct DeltaRead<'a> {
     runtime: &'a Runtime,
     statement: &'a Statement,
     cursor: &'a Column,
+    cursor_type: &'a str,
     fields: &'a [&'a Column],
 }
 
@@ -329,8 +337,11 @@ impl DeltaRead<'_> {
             })?;
 
             let taken_before = request.since.and_then(Since::most_taken);
-            let sifted =
-                sieve.finish(layout.columns.clone(), type_of_cursor(cursor), taken_before)?;
+            let sifted = sieve.finish(
+                layout.columns.clone(),
+                self.cursor_type.into(),
+                taken_before,
+            )?;
             self.finish(sifted, gatherer, dealer, reader)
         })
     }

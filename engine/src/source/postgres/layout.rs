@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 use uuid::Uuid;
 
 use super::delta::{DeltaRequest, Since};
-use super::reader::{as_text, in_source};
+use super::reader::{Reader, as_text, in_source};
 use super::sieve::{Place, Row};
 use super::{failure, literal, older, qualified};
 use crate::error::{Error, Result};
@@ -240,16 +240,27 @@ fn is_text(ty: &Type) -> bool {
     matches!(*ty, Type::TEXT | Type::VARCHAR | Type::BPCHAR)
 }
 
-/// The name of a cursor's type, which a wider integer or a longer text shares.
-pub(super) fn type_of_cursor(cursor: &Column) -> String {
+/// What decides a cursor's values and their order. A number or a text that is only wider has the same.
+pub(super) fn type_of_cursor(cursor: &Column, reader: &mut Reader) -> Result<String> {
+    /// The bits of a numeric's modifier that tell its places.
+    const PLACES: i32 = 0xffff;
     let ty = cursor.type_();
-    if matches!(*ty, Type::INT2 | Type::INT4 | Type::INT8) {
-        "integer".into()
-    } else if is_text(ty) {
-        "text".into()
-    } else {
-        format!("{}({})", ty.name(), cursor.type_modifier())
+    if is_text(ty) {
+        // The default collation is the database's, and changes with a move to another.
+        let collations = reader.query(&format!(
+            "SELECT concat_ws(' ', pg_collation_for((SELECT {} FROM {} LIMIT 0)), datcollate) \
+             FROM pg_catalog.pg_database WHERE datname = current_database()",
+            in_source(cursor),
+            reader.from
+        ))?;
+        let collation = collations.first().map_or("", |row| row.get(0));
+        return Ok(format!("text({collation})"));
     }
+    Ok(match *ty {
+        Type::INT2 | Type::INT4 | Type::INT8 => "integer".into(),
+        Type::NUMERIC => format!("numeric({})", cursor.type_modifier() & PLACES),
+        _ => format!("{}({})", ty.name(), cursor.type_modifier()),
+    })
 }
 
 fn place_of(expressions: &mut Vec<String>, expression: String) -> usize {

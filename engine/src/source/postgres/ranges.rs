@@ -5,7 +5,7 @@
 //! the other, and only one copy is open at a time. A read's late rows come before its turn, and wait
 //! in memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use postgres::Statement;
 use postgres::binary_copy::BinaryCopyOutRow;
@@ -35,7 +35,9 @@ pub(crate) struct Reread {
     pub has_ties: bool,
     /// How many of its rows have changed or were backdated, as far as the load's hashes show.
     pub unknown_rows: u64,
-    /// Of its other rows.
+    /// Whether a changed row that has gone to another read may be one of its late ones.
+    pub may_have_changed_late_row: bool,
+    /// Of the rows that are not unknown.
     known: Tally,
     /// Whether the table still has every row that the load has ever taken, in whichever read.
     is_table_whole: bool,
@@ -55,6 +57,8 @@ pub(super) struct Ranges<'a> {
     /// The numbers of the reads that have an end.
     ending: Vec<usize>,
     lists: Vec<LateList<'a>>,
+    /// Under the hash of a cursor's value, the numbers of the reads that have late rows with it.
+    late_values: HashMap<u64, BTreeSet<usize>>,
 }
 
 /// The late rows whose fingerprints were made of the same columns.
@@ -73,6 +77,7 @@ impl<'a> Ranges<'a> {
         layout: &mut Layout,
     ) -> Ranges<'a> {
         let mut lists: Vec<LateList> = Vec::new();
+        let mut late_values: HashMap<u64, BTreeSet<usize>> = HashMap::new();
         for (number, read) in reads
             .iter()
             .enumerate()
@@ -84,7 +89,6 @@ impl<'a> Ranges<'a> {
                 .position(|list| list.names == names)
                 .unwrap_or(lists.len());
             if place == lists.len() {
-                // Without their columns the rows cannot be known, and the read will be found to lack them.
                 let Some(columns) = columns_named(statement, names) else {
                     continue;
                 };
@@ -96,6 +100,7 @@ impl<'a> Ranges<'a> {
             }
             for &row in &read.late.rows {
                 lists[place].reads.entry(row).or_default().push(number);
+                late_values.entry(row.cursor).or_default().insert(number);
             }
         }
         Ranges {
@@ -105,6 +110,7 @@ impl<'a> Ranges<'a> {
                 .filter(|&number| reads[number].end.is_some())
                 .collect(),
             lists,
+            late_values,
         }
     }
 
@@ -171,6 +177,13 @@ impl Dealer<'_> {
     ) -> Result<()> {
         let listed = self.read_that_lists(layout, sent, row)?;
         let number = listed.unwrap_or(self.current).max(self.current);
+        if row.is_unknown
+            && let Some(reads) = self.ranges.late_values.get(&row.fingerprint.cursor)
+        {
+            for &read in reads {
+                self.hands[read].read.may_have_changed_late_row = true;
+            }
+        }
         let Some(hand) = self.hands.get_mut(number) else {
             return Err(Error::internal(
                 "a row behind the cursor belongs to no read",
