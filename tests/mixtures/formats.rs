@@ -76,6 +76,8 @@ fn totals_are_found_in_each_format() {
         let (revenue, costs) = (row("", "Revenue", first), row("", "Costs", second));
         for rows in [
             format!("{records}{}", row("All", "", sum)),
+            format!("{records}{}", row("(All)", "(All)", sum)),
+            format!("{records}{}", row("All regions", "All items", sum)),
             format!("{records}{}", row("Total", "any", sum)),
             format!("{north}{}{south}{west}", row("North", "Total", first)),
             format!("{north}{}{south}{west}", row("North Total", "", first)),

@@ -169,6 +169,11 @@ fn a_total_is_found_whichever_numbers_a_view_reads() {
             sandbox.path("copy.parquet"),
         )
         .unwrap();
-        sandbox.fails(&format!("show {view}"), 1, &["`totals"]);
+        let shown = sandbox.call(&format!("show {view}"));
+        assert!(
+            shown.code == Some(1) && shown.messages.contains("`totals"),
+            "{view}: {}",
+            &file[..30]
+        );
     }
 }

@@ -29,7 +29,7 @@ use crate::source::columns::Wanted;
 use crate::source::spool::{Spool, SpooledCell};
 use crate::source::text::{
     Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, column_with_ordinary_all,
-    excerpt_hints_at_totals, has_caption, has_marked_total,
+    excerpt_hints_at_totals, has_caption, has_marked_total, names_all,
 };
 
 /// So many rows at each end are looked at.
@@ -432,7 +432,7 @@ impl ParquetFile {
     fn has_word_or_caption(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
         let has_sign = |array: &ArrayRef| {
             let mut values = array.as_string_opt::<i32>().into_iter().flatten().flatten();
-            has_word(array) || values.any(|text| has_caption(&[text]))
+            has_word(array) || values.any(|text| has_caption(&[text]) || names_all(text.as_bytes()))
         };
         let mut is_found = false;
         self.with_columns(texts).for_each_batch(rows, |arrays| {

@@ -120,7 +120,7 @@ impl<'a> Values<'a> {
         let mut has_capitals = false;
         for value in self
             .each()
-            .filter(|it| matches!(it, [b'A' | b'a' | b' ', _, _, ..]))
+            .filter(|it| matches!(it, [b'A' | b'a' | b' ' | b'(', _, _, ..]))
         {
             match value.trim_ascii() {
                 b"ALL" => has_capitals = true,

@@ -55,13 +55,18 @@ pub(super) fn is_side(cell: &str) -> bool {
 }
 
 /// Whether a label is such as "All accounts".
-pub(super) fn names_all(cell: &[u8]) -> bool {
+pub(crate) fn names_all(cell: &[u8]) -> bool {
     is_all(cell.split(|&byte| byte == b' ').next().unwrap_or_default())
 }
 
-/// Whether a cell is the word that pandas and many queries put in place of a total's label.
+/// Whether a cell is the word that pandas and many queries put in place of a total's label. A
+/// spreadsheet has it in brackets.
 pub(crate) fn is_all(cell: &[u8]) -> bool {
-    cell.eq_ignore_ascii_case(b"all") || cell.eq_ignore_ascii_case(b"alle")
+    let word = match cell {
+        [b'(', word @ .., b')'] => word,
+        word => word,
+    };
+    word.eq_ignore_ascii_case(b"all") || word.eq_ignore_ascii_case(b"alle")
 }
 
 impl Judge<'_> {

@@ -73,7 +73,7 @@ pub(crate) use super::columns::Wanted;
 pub(crate) use content::needs_copy;
 pub(crate) use encoding::{BYTE_ORDER_MARK, NotUtf8, encoding, utf8_copy};
 pub use grid::Grid;
-pub(super) use judge::{is_all, is_common_currency, is_unit};
+pub(super) use judge::{is_all, is_common_currency, is_unit, names_all};
 pub(super) use layout::Layout;
 pub(crate) use layout::{
     DELIMITERS, HEADER_LINES, MOST_UNREAD_COLUMNS, declared_separator, json_keys,

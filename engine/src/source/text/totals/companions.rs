@@ -70,5 +70,10 @@ pub(super) fn rounds_to(quotient: f64, digits: i128, one: i128) -> bool {
     while last_place < one && digits % (last_place * 10) == 0 {
         last_place *= 10;
     }
-    (quotient - digits as f64).abs() < last_place as f64
+    (quotient - digits as f64).abs() < last_place as f64 || is_same_float(quotient, digits)
+}
+
+/// A writer that calculates in floats gets only so many digits right.
+pub(super) fn is_same_float(quotient: f64, digits: i128) -> bool {
+    (quotient - digits as f64).abs() <= quotient.abs() * 1e-12
 }

@@ -44,7 +44,12 @@ impl Ledger<'_> {
     }
 
     fn holds_sums(&self, row: &MarkedRow, start: &Start) -> bool {
-        if row.figures.iter().all(Option::is_none) {
+        if row
+            .figures
+            .iter()
+            .flatten()
+            .all(|figure| figure.role == Role::Key)
+        {
             return false;
         }
         let covered = self.sums.records - start.records;

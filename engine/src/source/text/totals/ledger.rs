@@ -41,6 +41,9 @@ pub(in crate::source::text) struct Ledger<'a> {
     unconfirmed: Vec<Unconfirmed>,
     /// Of those rows alone.
     marked_sums: Sums,
+    /// Of the rows with a name such as "North Total" and all other labels, and the line of the first.
+    named_sums: Sums,
+    first_named_line: Option<u64>,
     /// Of the rows that have been taken for records since the last plain one.
     trailing_sums: Sums,
     /// The first subtotal without a mark since the last total with one.
@@ -54,6 +57,8 @@ pub(in crate::source::text) struct Ledger<'a> {
     /// How many clearly marked rows have been taken for records, and the first of them.
     clear_rows: u64,
     first_clear_row: Option<MarkedRow>,
+    /// The sums up to the first marked row that has been taken for a record, and with it.
+    after_first_mark: Option<Sums>,
 }
 
 pub(super) struct Start {
@@ -82,6 +87,8 @@ impl<'a> Ledger<'a> {
             starts_by_sum: vec![BTreeMap::new(); columns],
             unconfirmed: Vec::new(),
             marked_sums: Sums::new(columns),
+            named_sums: Sums::new(columns),
+            first_named_line: None,
             trailing_sums: Sums::new(columns),
             unconfirmed_subtotal: None,
             tries_bare,
@@ -91,6 +98,7 @@ impl<'a> Ledger<'a> {
             last_marked_line: 0,
             clear_rows: 0,
             first_clear_row: None,
+            after_first_mark: None,
         };
         ledger.add_start();
         ledger
@@ -141,13 +149,19 @@ impl<'a> Ledger<'a> {
         if let Some(refusal) = &self.refusal_at_end {
             return Err(refusal.clone());
         }
+        let mut named = self.named_sums.columns.iter();
+        if named.any(|sum| is_telling(sum.total)) {
+            self.refuse_spread(&self.named_sums, self.first_named_line)?;
+        }
         if self.purpose == Purpose::Refuse {
             // Some reports print their total above its records.
             let starts_with_mark = self
                 .unconfirmed
                 .first()
                 .is_some_and(|it| it.records_before == 0);
-            if starts_with_mark {
+            // Sorting puts it among them, where a small sum may be a customer's amount.
+            let mut marked = self.marked_sums.columns.iter();
+            if starts_with_mark || marked.any(|sum| is_telling(sum.total)) {
                 self.refuse_spread_totals()?;
             }
             self.refuse_wrong_last_total()?;
@@ -279,8 +293,10 @@ impl<'a> Ledger<'a> {
     /// Fails if a row holds the mean of the records so far, with it or without. Among many customers
     /// named Total one would by chance, so only the first marked row is tried.
     fn refuse_mean(&self, row: &MarkedRow) -> Result<()> {
-        let mut witnesses = witnesses(row);
         let amounts = &self.layout.amounts;
+        // The numbers of the records have their mean in the middle.
+        let labels = &self.layout.landmarks.labels;
+        let mut witnesses = witnesses(row).filter(|&(it, _)| !labels.contains(&amounts[it].column));
         if !witnesses.any(|(it, digits)| is_mean(digits, &self.sums.columns[it], &amounts[it])) {
             return Ok(());
         }
@@ -290,6 +306,29 @@ impl<'a> Ledger<'a> {
             &place,
             &finding,
             "a record may do so by chance",
+        ))
+    }
+
+    /// Records outside any group keep the first subtotal from adding up, but not the second.
+    fn refuse_sum_since_first_mark(&self, row: &MarkedRow) -> Result<()> {
+        let Some(start) = &self.after_first_mark else {
+            return Ok(());
+        };
+        let holds_sum = |(column, digits): (usize, i128)| {
+            is_telling(digits) && digits == self.sums.sum_since(start, column)
+        };
+        if self.sums.records - start.records < 2 || !witnesses(row).any(holds_sum) {
+            return Ok(());
+        }
+        let finding = format!(
+            "{} holds the sum of the records since the marked row before it",
+            row.description
+        );
+        let doubt = "that one does not add up";
+        Err(doubtful_total(
+            &self.layout.place(row.line),
+            &finding,
+            doubt,
         ))
     }
 
@@ -389,7 +428,13 @@ impl<'a> Ledger<'a> {
 
     fn take_as_record(&mut self, row: &MarkedRow) -> Result<()> {
         let is_clear = row.kind == Kind::Marked(Strength::Clear);
+        let witness =
+            |figure: &Option<Figure>| Some(figure.filter(|it| it.role == Role::Witness)?.digits);
         if (row.is_labelled && !is_clear) || row.figures.iter().all(Option::is_none) {
+            if row.kind == Kind::Marked(Strength::Faint) {
+                self.named_sums.add_record(row.figures.iter().map(witness));
+                self.first_named_line.get_or_insert(row.line);
+            }
             self.add_record(row);
             return Ok(());
         }
@@ -400,13 +445,18 @@ impl<'a> Ledger<'a> {
                 self.first_clear_row = Some(row.clone());
             }
         }
+        let has_mark = matches!(row.kind, Kind::Marked(_));
+        if has_mark && self.purpose == Purpose::Refuse && self.unconfirmed.len() == 1 {
+            self.refuse_sum_since_first_mark(row)?;
+        }
         self.doubt(row, self.complaint(row));
         self.add_record(row);
+        if has_mark && self.unconfirmed.len() == 1 {
+            self.after_first_mark = Some(self.sums.clone());
+        }
         if self.purpose == Purpose::Refuse && row.kind == Kind::Last {
             return Ok(());
         }
-        let witness =
-            |figure: &Option<Figure>| Some(figure.filter(|it| it.role == Role::Witness)?.digits);
         self.marked_sums.add_record(row.figures.iter().map(witness));
         if self.purpose == Purpose::Refuse && self.marked_sums.records > 1 {
             self.refuse_spread_totals()?;
@@ -417,15 +467,23 @@ impl<'a> Ledger<'a> {
     /// Fails if the marked rows together hold the sum of all others, as SAP's totals for each
     /// currency do.
     fn refuse_spread_totals(&self) -> Result<()> {
-        let others = self.sums.records - self.marked_sums.records;
-        let mut columns = self.marked_sums.columns.iter().zip(&self.sums.columns);
+        self.refuse_spread(
+            &self.marked_sums,
+            self.unconfirmed.first().map(|row| row.line),
+        )
+    }
+
+    /// `marked` are the sums of some rows that have been taken for records, from the line `first` on.
+    fn refuse_spread(&self, marked: &Sums, first: Option<u64>) -> Result<()> {
+        let others = self.sums.records - marked.records;
+        let mut columns = marked.columns.iter().zip(&self.sums.columns);
         let is_half = columns
             .any(|(marked, all)| marked.total != 0 && marked.total.wrapping_mul(2) == all.total);
-        match self.unconfirmed.first() {
+        match first {
             Some(first) if is_half && others > 1 => Err(Error::failed(format!(
                 "{}: the rows that are marked as totals, from this one on, together hold the sum of \
                  the records; drop them with `skip_matching`, or load them with `totals = \"keep\"`",
-                self.layout.place(first.line)
+                self.layout.place(first)
             ))),
             _ => Ok(()),
         }

@@ -414,7 +414,14 @@ impl<'a> Tallier<'a> {
         let only_integers = filled().all(|(amount, _)| places(amount) == 0);
         let integers_tell = has_gap || only_integers || kind == Kind::Marked(Strength::Clear);
         let role_of = |amount: &PlacedField| {
-            if !is_money(amount) && is_before_mark(amount) && has_figures_after_mark {
+            let numbers_a_name = kind == Kind::Marked(Strength::Faint)
+                && !has_gap
+                && layout.landmarks.labels.contains(&amount.column)
+                && layout.landmarks.labels.len() > 2;
+            if !is_money(amount)
+                && is_before_mark(amount)
+                && (has_figures_after_mark || numbers_a_name)
+            {
                 Role::Key
             } else if places(amount) > 0 || integers_tell {
                 Role::Witness

@@ -11,7 +11,7 @@ use super::{Blanks, Row, Unmarked};
 use crate::source::text::Layout;
 use crate::source::text::judge::is_unit;
 use crate::source::text::layout::{Ending, PlacedField};
-use crate::source::text::totals::companions::is_mean;
+use crate::source::text::totals::companions::{is_mean, is_same_float};
 use crate::source::text::totals::complaints::doubtful_total;
 use crate::source::text::totals::tally::Sums;
 
@@ -26,6 +26,10 @@ pub(super) struct Margins {
     /// The last with no other label, or else with the fewest units, and how many are like it.
     top: Option<Top>,
     top_count: usize,
+    /// The last row, if it has All and its group's labels, and is empty where no record is.
+    bare_ending: Option<Found>,
+    /// The columns in which a row without All is empty.
+    empty: Blanks,
     /// A closing total shows by itself whether they are records.
     ends_with_total: bool,
 }
@@ -64,6 +68,8 @@ impl Margins {
             count: 0,
             means: Vec::new(),
             top_count: 0,
+            bare_ending: None,
+            empty: Blanks::NONE,
             top: None,
             ends_with_total: matches!(layout.landmarks.ending, Ending::Marked(Some(_))),
         }
@@ -71,9 +77,11 @@ impl Margins {
 
     /// `subtotals` has not taken the row yet.
     pub fn take(&mut self, row: &Row, subtotals: &Subtotals) {
+        self.bare_ending = None;
         let has_word = |&column: &usize| says_all(row.rows, row.record, column);
         let Some(column) = row.blanks.columns().find(has_word) else {
             self.group.add_record(row.figures.iter().copied());
+            self.empty = self.empty.with_empty_cells(row);
             if let Some(top) = &mut self.top {
                 top.is_last = false;
             }
@@ -95,10 +103,11 @@ impl Margins {
         let witnesses = subtotals.witnesses.iter();
         let figures: Vec<Figure> = witnesses.filter_map(figure_at).collect();
         let group = self.end_group();
+        let rows_above = self.earlier.records + self.count as u64;
         self.count += 1;
 
         // pandas writes the numbers of its rows into a column of their own.
-        let is_row_number = |column: usize| column == 0 && row.cell(0).parse::<u64>().is_ok();
+        let is_row_number = |column: usize| column == 0 && row.cell(0).parse() == Ok(rows_above);
         let is_kept = |column: usize| subtotals.repeats_label(row, column);
         let has_labels_of_group = row
             .columns_with_labels()
@@ -108,6 +117,9 @@ impl Margins {
         }
         self.means
             .extend(found.as_mean(&figures, &[&group, &self.earlier]));
+        if group.records > 1 && !self.empty.include(Blanks::NONE.with_empty_cells(row)) {
+            self.bare_ending = Some(found.clone());
+        }
         let is_slight = |column: usize| is_row_number(column) || is_unit(row.cell(column));
         let labels = row.columns_with_labels().count();
         let fewest = self.top.as_ref().map_or(usize::MAX, |top| top.labels);
@@ -130,7 +142,8 @@ impl Margins {
 
     /// For a sample. Its first group may be cut off.
     pub fn are_likely(&self) -> bool {
-        !self.means.is_empty() && 2 * (self.means.len() + 1) > self.count
+        let has_means = !self.means.is_empty() && 2 * (self.means.len() + 1) > self.count;
+        has_means || self.bare_ending.is_some()
     }
 
     /// Gives the sums of the records since the last row with All.
@@ -151,6 +164,7 @@ impl Margins {
         let top = self
             .top
             .filter(|top| self.top_count == 1 && is_open(&top.found));
+        let bare_ending = self.bare_ending.filter(is_open);
         if self.ends_with_total || records.records == 0 {
             return;
         }
@@ -161,6 +175,9 @@ impl Margins {
         }
 
         let finding = "the row with All holds the mean of the records";
+        let unchecked = top
+            .filter(|top| top.may_be_margin(records))
+            .map(|top| top.found);
         let are_most = 2 * means.len() > self.count;
         if let Some(rough) = means.iter().find(|found| are_most && !found.is_exact) {
             let failure = doubtful_total(
@@ -178,9 +195,9 @@ impl Margins {
         } else if let Some(first) = means.first().filter(|_| are_most) {
             let failure = doubtful_total(&first.place, finding, "other such rows do not");
             unmarked.failure.get_or_insert(failure);
-        } else if let Some(top) = top.filter(|top| top.may_be_margin(records)) {
+        } else if let Some(found) = unchecked.or(bare_ending) {
             unmarked.failure.get_or_insert(doubtful_total(
-                &top.found.place,
+                &found.place,
                 "the row with All looks like the margin of a pivot table",
                 "its figures cannot be checked, as a weighted mean cannot",
             ));
@@ -194,7 +211,8 @@ impl Found {
         let is_exact = |records: &&Sums| {
             figures.iter().all(|figure| {
                 let sum = &records.columns[figure.place];
-                (sum.total as f64 / sum.filled as f64 - figure.digits as f64).abs() <= 1.0
+                let mean = sum.total as f64 / sum.filled as f64;
+                (mean - figure.digits as f64).abs() <= 1.0 || is_same_float(mean, figure.digits)
             })
         };
         let mut near = sets

@@ -12,6 +12,7 @@ mod balances;
 mod blanks;
 mod caption;
 mod evidence;
+mod grand_total;
 mod levels;
 mod margins;
 mod openings;
@@ -35,6 +36,7 @@ use rulefold_rules::value::quoted;
 use self::balances::Balances;
 use self::blanks::Blanks;
 use self::caption::Caption;
+use self::grand_total::GrandTotal;
 use self::levels::Levels;
 use self::margins::Margins;
 use self::openings::{Openings, Total};
@@ -156,6 +158,7 @@ impl Suspicion {
             self.of_captions |= walk.openings.may_have_balance();
             self.of_subtotals |= walk.subtotals.are_likely()
                 || walk.margins.iter().any(Margins::are_likely)
+                || (is_tail && walk.grand_total.is_some())
                 || walk.levels.show_totals()
                 || (is_cut_off && walk.levels.has_top_at_edge(EDGE_ROWS as u64))
                 || (is_cut_off && is_tail && walk.subtotals.may_close_earlier_rows(EDGE_ROWS));
@@ -257,6 +260,8 @@ struct Walk {
     levels: Levels,
     /// One for each sheet so far.
     margins: Vec<Margins>,
+    /// The latest row, if it could be one.
+    grand_total: Option<GrandTotal>,
     empty: Blanks,
     balances: Balances,
     openings: Openings,
@@ -273,6 +278,7 @@ impl Walk {
             unreadable: None,
             levels: Levels::default(),
             margins: Vec::new(),
+            grand_total: None,
             empty: Blanks::NONE,
             balances: Balances::new(&running),
             openings: Openings::default(),
@@ -313,6 +319,7 @@ impl Walk {
 
     fn take_row(&mut self, row: &Row, may_have_mark: bool) {
         self.rows += 1;
+        self.grand_total = None;
         let lacks_label = self.subtotals.lacks_label(row);
         let may_open = lacks_label || self.rows <= EDGE_ROWS || self.openings.has_any();
         let mut cells = Vec::new();
@@ -337,6 +344,7 @@ impl Walk {
             return self.statistics.note_total();
         }
         self.empty = self.empty.with_empty_cells(row);
+        self.grand_total = GrandTotal::of(row, &self.running, &self.subtotals.witnesses);
         if let Some(margins) = self.margins.last_mut() {
             margins.take(row, &self.subtotals);
         }
@@ -405,6 +413,9 @@ impl Walk {
             self.margins
                 .into_iter()
                 .for_each(|it| it.report(&mut unmarked));
+        }
+        if let Some(total) = self.grand_total {
+            total.report(&mut unmarked);
         }
         self.balances.report(&mut unmarked);
         if self.running.records > 0 {
