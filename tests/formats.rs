@@ -66,6 +66,43 @@ fn rows_of_format_1_stay_whole_beside_a_few_that_a_request_has_changed() {
 }
 
 #[test]
+fn a_full_load_of_format_1_keeps_its_earlier_rows_and_follows_its_rules() {
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-order"));
+    sandbox.ok("run");
+    assert_eq!(rows(&sandbox, "listed"), "A,1 B,3 C,4");
+    sandbox.fails("run listed --rebuild", 1, &["lose history"]);
+    edit(&sandbox, "amount * 1", "amount * 10");
+    sandbox.ok("run");
+    assert_eq!(rows(&sandbox, "listed"), "A,1 B,30 C,40");
+
+    // One file changes in the first run, and the other is read again all the same.
+    for (file, records, result) in [
+        ("list_1.csv", "B,5\nC,9", "A,1 B,50 C,40"),
+        ("list_2.csv", "C,5", "A,1 B,30 C,50"),
+    ] {
+        let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-order"));
+        edit(&sandbox, "amount * 1", "amount * 10");
+        sandbox.write(file, format!("id,amount\n{records}\n"));
+        for _ in 0..2 {
+            sandbox.ok("run");
+            assert_eq!(rows(&sandbox, "listed"), result);
+        }
+    }
+}
+
+#[test]
+fn a_rebuild_keeps_the_order_in_which_format_1_has_taken_the_files_of_two_loads() {
+    for (later, result) in [("", "K,3 L,2"), ("L,4\n", "K,3 L,4")] {
+        let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-order"));
+        sandbox.write("a_3.csv", format!("id,amount\n{later}"));
+        for command in ["run a b", "run a b --rebuild", "run", "run a b --rebuild"] {
+            sandbox.ok(command);
+            assert_eq!(rows(&sandbox, "shared"), result, "{command}");
+        }
+    }
+}
+
+#[test]
 fn a_compressed_file_of_format_1_is_known_when_it_is_unpacked() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-months"));
     sandbox.ok("run");

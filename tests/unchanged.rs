@@ -193,3 +193,27 @@ fn a_lost_data_file_is_named_although_nothing_is_new() {
     fs::remove_file(files.iter().find(is_data).unwrap()).unwrap();
     sandbox.fails("run --today 2024-01-01", 1, &["`values`", "is missing"]);
 }
+
+#[test]
+fn a_full_load_of_many_files_follows_its_rules_after_one_is_archived() {
+    let project = |mode: &str, factor: u32| {
+        format!(
+            "source.s = {{ path = 'd_*.csv', fields = {{ id = 'integer', n = 'integer' }} }}\n\
+             store.t = {{ kind = 'standard', key = ['id'], fields = {{ id = 'integer', n = 'integer' }} }}\n\
+             transformation.l = {{ source = 's', target = 't', mode = '{mode}', group.standard.n = 'n * {factor}' }}\n\
+             view.total = {{ from = 't', steps = [{{ aggregate = {{ n = 'SUM(n)' }} }}] }}"
+        )
+    };
+    // The delta has folded its first files.
+    for first_mode in ["full", "delta"] {
+        let sandbox = Sandbox::new(&project(first_mode, 1));
+        for id in 1..=105 {
+            sandbox.write(&format!("d_{id:03}.csv"), format!("id,n\n{id},1\n"));
+        }
+        sandbox.ok("run");
+        std::fs::remove_file(sandbox.path("d_002.csv")).unwrap();
+        sandbox.write("rulefold.toml", project("full", 10));
+        sandbox.ok("run");
+        assert_eq!(sandbox.ok("show total"), "n\n1041\n", "{first_mode}");
+    }
+}

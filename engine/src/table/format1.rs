@@ -265,6 +265,28 @@ impl Table {
         }
         Ok(counts)
     }
+
+    /// The version in which format 1 has taken each file's last bytes, under the name of its load and its own.
+    pub fn files_taken_in_format_1(&self) -> Result<BTreeMap<(String, String), u64>> {
+        let mut versions = BTreeMap::new();
+        for posted in &self.state.history.requests {
+            let Some(commit) = self.entry(posted.version)?.format_1.clone() else {
+                break;
+            };
+            for (load, update) in commit.feeds {
+                for (name, file) in update.into_iter().flat_map(|update| update.feed.files) {
+                    let key = (load.clone(), name);
+                    // A delta also notes a file that has only got a new time.
+                    let is_touched = |(_, known): &(u64, String)| *known == file.fingerprint;
+                    if !versions.get(&key).is_some_and(is_touched) {
+                        versions.insert(key, (posted.version, file.fingerprint));
+                    }
+                }
+            }
+        }
+        let version_only = |(key, (version, _))| (key, version);
+        Ok(versions.into_iter().map(version_only).collect())
+    }
 }
 
 impl Delivery {
@@ -299,7 +321,7 @@ impl Feed {
         let mut contents = Vec::new();
         for (file, old) in files.zip(self.files.values()) {
             // Earlier versions of the file are in the rows too, and cannot be read again.
-            if old.versions > 1 && self.mode == Mode::Delta {
+            if old.versions > 1 {
                 contents.push(Content::File(TakenFile {
                     changed: None,
                     fingerprint: String::new(),

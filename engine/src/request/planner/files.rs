@@ -46,7 +46,10 @@ impl Planner<'_> {
         if self.load(load).mode == Mode::Full {
             self.reread_for_full(load, &mut arrivals)?;
         }
-        let first_changed = self.place_arrivals(files, &mut arrivals)?;
+        let mut first_changed = self.place_arrivals(files, &mut arrivals)?;
+        if self.load(load).mode == Mode::Full {
+            first_changed = first_changed.min(self.repeat_behind_folds(files, &arrivals)?);
+        }
         self.check_required_parameters(load)?;
         self.note_required_values(load)?;
         let missing = self.reread_for_state(load, first_changed)?;
@@ -165,6 +168,62 @@ impl Planner<'_> {
         }
         let current = self.current_context(load)?;
         Ok(self.changed_parameter(load, then, &current).is_some())
+    }
+
+    /// A fold that has lost a file cannot be made again, so a full load takes its other files as further
+    /// deliveries. Otherwise they would keep the results of earlier rules. Gives the first of their places.
+    fn repeat_behind_folds(&mut self, files: FileLoad, arrivals: &Arrivals) -> Result<usize> {
+        let key = self.key_of(files.load);
+        let ledger = &self.ledger;
+        let incoming = ledger
+            .of_load(&key)
+            .filter(|own| ledger.is_incoming(own.id));
+        let read: BTreeSet<&String> = incoming.filter_map(|own| Some(&own.file()?.name)).collect();
+        let mut unread = Vec::new();
+        for member in ledger.of_load(&key).filter(|own| own.fold.is_some()) {
+            if let Some(file) = arrivals.taken.get(&member.id)
+                && !read.contains(&file.name)
+            {
+                unread.push((member.clone(), file.clone()));
+            }
+        }
+        let mut first = self.ledger.deliveries.len();
+        for (member, file) in unread.into_iter().rev() {
+            let place = self.place_of_repeat(files, &member, &file)?;
+            first = first.min(place);
+            // Its bad records are about to be stacked again.
+            self.stack_of(files.load)?.retain(|record| {
+                let is_own = record.delivery.is_none_or(|id| id == member.id);
+                Ok(!is_own || record.file != file.name)
+            })?;
+            self.insert_file(files, place, file, self.current_context(files.load)?);
+        }
+        Ok(first)
+    }
+
+    /// Behind the file's fold, and behind the load's files with lower names that follow that. The loads of
+    /// a mixed fold have overwritten each other in turn, so there it also passes those that have run before.
+    fn place_of_repeat(
+        &self,
+        files: FileLoad,
+        member: &Delivery,
+        file: &SourceFile,
+    ) -> Result<usize> {
+        let key = self.key_of(files.load);
+        let own_name = name_key(&file.name);
+        let is_passed = |other: &&Delivery| {
+            if !other.is_of(&key) {
+                return self.is_in_mixed_fold(member) && other.deletion().is_none();
+            }
+            let is_lower = other.file().is_some_and(|it| name_key(&it.name) < own_name);
+            is_lower && self.goes_by_name(files.source, file)
+        };
+        let behind = self.ledger.place_after(member.id)?;
+        Ok(behind
+            + self.ledger.deliveries[behind..]
+                .iter()
+                .take_while(is_passed)
+                .count())
     }
 
     /// A full load reads the files that it has taken again, each in its place. With other parameters

@@ -11,11 +11,14 @@ use rulefold_rules::program::Output;
 use rulefold_rules::value::Type;
 
 use super::Planner;
+use super::files::FileLoad;
 use super::jobs::{enrichments_of, loads_into};
+use super::names::name_key;
+use super::rereading::Locator;
 use crate::error::{Error, Result};
 use crate::post::Region;
 use crate::request::plan::{Guard, GuardCondition, Reason, RecomputeCause};
-use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenWith};
+use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenFile, TakenWith};
 
 impl Planner<'_> {
     pub(super) fn has_mixed_fold(&self) -> bool {
@@ -39,6 +42,61 @@ impl Planner<'_> {
     pub(super) fn check_is_not_mixed(&self, fold: DeliveryId, what: &str) -> Result<()> {
         if fold == DeliveryId::MIGRATED && self.has_mixed_fold() {
             return Err(self.mixed_refusal(what));
+        }
+        Ok(())
+    }
+
+    /// For a rebuild, lists the files among these members of the mixed fold anew: before all later
+    /// deliveries, in the order in which format 1 has taken them. A changed file is left to come as a new one.
+    pub(super) fn list_old_files_in_order(
+        &mut self,
+        members: &[Delivery],
+        loads: &[LoadId],
+        locator: &Locator,
+    ) -> Result<()> {
+        let versions = self.table.files_taken_in_format_1()?;
+        let mut found = Vec::new();
+        for &load in loads {
+            let settings = self.load(load);
+            let Dataset::Source(source) = settings.source else {
+                continue;
+            };
+            if settings.mode == Mode::Snapshot
+                || settings.history.is_some()
+                || !self.is_from_deliveries(load)
+                || self.catalog.is_database(source)
+            {
+                continue;
+            }
+            let key = self.key_of(load);
+            let later = self.ledger.deliveries.iter().filter(|own| own.is_of(&key));
+            let taken_again: BTreeSet<&String> =
+                later.filter_map(|own| Some(&own.file()?.name)).collect();
+            // A load's own files stay in their order, in which it has read them again after a change.
+            let mut version = 0;
+            let own = members.iter().filter(|member| member.is_of(&key));
+            let mut files: Vec<&TakenFile> = own.filter_map(Delivery::file).collect();
+            files.sort_by_cached_key(|taken| name_key(&taken.name));
+            for taken in files {
+                if taken.fingerprint.is_empty() || taken_again.contains(&taken.name) {
+                    continue;
+                }
+                let taken_in = versions.get(&(key.clone(), taken.name.clone()));
+                version = version.max(taken_in.copied().unwrap_or(0));
+                if let Some(file) = locator.unchanged(taken)? {
+                    let files = FileLoad {
+                        load,
+                        source,
+                        is_rebuild: true,
+                    };
+                    found.push((version, files, file));
+                }
+            }
+        }
+        found.sort_by_key(|&(version, ..)| version);
+        for (place, (_, files, file)) in found.into_iter().enumerate() {
+            let context = self.current_context(files.load)?;
+            self.insert_file(files, place, file, context);
         }
         Ok(())
     }

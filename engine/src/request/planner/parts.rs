@@ -341,7 +341,12 @@ impl Planner<'_> {
 
     /// Makes parts of all that the ledger has to read for this load from a source.
     pub(super) fn add_source_parts(&mut self, load: LoadId) -> Result<()> {
-        self.ledger.fold_incoming_files(&self.deliveries_in_doubt());
+        // A full load must be able to read each file again in its place, whichever others have gone.
+        let mut single = self.deliveries_in_doubt();
+        if self.load(load).mode == Mode::Full {
+            single.extend(self.ledger.of_load(&self.key_of(load)).map(|own| own.id));
+        }
+        self.ledger.fold_incoming_files(&single);
         let key = self.key_of(load);
         let incoming = self
             .ledger

@@ -76,7 +76,7 @@ impl Planner<'_> {
             .sort_by_key(|delivery| delivery.file().and_then(|file| file.modified));
     }
 
-    fn goes_by_name(&self, source: SourceId, file: &SourceFile) -> bool {
+    pub(super) fn goes_by_name(&self, source: SourceId, file: &SourceFile) -> bool {
         self.origin_of(source, file) == FileOrigin::Path
             && self.definition.model.sources[source].file_order != Some(FileOrder::Arrival)
     }
@@ -118,7 +118,7 @@ impl Planner<'_> {
     }
 
     /// Lists a new delivery of this file at this place.
-    fn insert_file(
+    pub(super) fn insert_file(
         &mut self,
         files: FileLoad,
         place: usize,

@@ -144,12 +144,10 @@ impl Planner<'_> {
             return Ok(false);
         }
         // The members stand in the order of their loads' names, which says nothing.
-        let members: BTreeSet<DeliveryId> = self
-            .ledger
-            .members(DeliveryId::MIGRATED)
-            .map(|member| member.id)
-            .collect();
+        let stored: Vec<Delivery> = self.ledger.members(DeliveryId::MIGRATED).cloned().collect();
+        let members: BTreeSet<DeliveryId> = stored.iter().map(|member| member.id).collect();
         self.ledger.remove(&members);
+        self.list_old_files_in_order(&stored, loads, &locator)?;
         for &load in loads {
             self.stack_of(load)?
                 .retain_deliveries(|id| id.is_some_and(|id| !members.contains(&id)))?;
