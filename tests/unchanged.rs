@@ -208,7 +208,7 @@ fn a_full_load_of_many_files_follows_its_rules_after_one_is_archived() {
     for first_mode in ["full", "delta"] {
         let sandbox = Sandbox::new(&project(first_mode, 1));
         for id in 1..=105 {
-            sandbox.write(&format!("d_{id:03}.csv"), format!("id,n\n{id},1\n"));
+            sandbox.write(format!("d_{id:03}.csv"), format!("id,n\n{id},1\n"));
         }
         sandbox.ok("run");
         std::fs::remove_file(sandbox.path("d_002.csv")).unwrap();

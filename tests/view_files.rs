@@ -450,9 +450,10 @@ fn a_new_name_is_taken_after_a_delete_where_it_is_in_no_key() {
         sandbox.ok("run");
         sandbox.ok("delete latest --where a=3");
         compress(&sandbox, "in/d_1.csv");
-        sandbox.write("in/d_2.csv", "k,a\nz,1\n");
-        sandbox.ok("run");
-        assert_eq!(amounts(&sandbox, "latest"), ["x=10", "z=1"]);
+        for command in ["run", "run --force"] {
+            sandbox.ok(command);
+            assert_eq!(amounts(&sandbox, "latest"), ["x=10"]);
+        }
     }
 }
 
@@ -501,4 +502,35 @@ fn a_log_entry_far_beyond_a_gap_is_noticed() {
     let entry = |version: u64| format!("warehouse/sums/_delta_log/{version:020}.json");
     fs::copy(sandbox.path(entry(0)), sandbox.path(entry(5000))).unwrap();
     sandbox.fails("show sums", 1, &["its history is missing"]);
+}
+
+#[test]
+fn a_new_file_brings_a_deleted_key_again() {
+    for (target, settings) in [LOADS[1], LOADS[4]] {
+        let sandbox = loaded(target, settings);
+        sandbox.ok(&format!("delete {target} --where a=3"));
+        sandbox.write("in/d_1.csv", "k,a\nx,10\n");
+        sandbox.write("in/d_2.csv", "k,a\ny,5\n");
+        for command in ["run", "run --force"] {
+            sandbox.ok(command);
+            assert_eq!(amounts(&sandbox, target), ["x=10", "y=5"], "{settings}");
+        }
+    }
+}
+
+#[test]
+fn names_that_tell_no_order_do_not_decide_a_row() {
+    for settings in ["source = 'all'", "source = 'all'\nmode = 'full'"] {
+        let project = format!("{PROJECT}target = 'latest'\n{settings}");
+        let sandbox = Sandbox::new(&project);
+        sandbox.write("in/d_Jan.csv", "k,a\nx,1\n");
+        sandbox.write("in/d_Feb.csv", "k,a\ny,2\n");
+        sandbox.ok("run");
+        write_later(&sandbox, "in/d_Apr.csv", "k,a\nx,4\n");
+        sandbox.fails("run", 1, &["d_Apr.csv and", "`file_order"]);
+        let ordered = project.replace("d_*\",", "d_*\", file_order = 'arrival',");
+        sandbox.write("rulefold.toml", ordered);
+        sandbox.ok("run");
+        assert_eq!(amounts(&sandbox, "latest"), ["x=4", "y=2"], "{settings}");
+    }
 }

@@ -331,6 +331,31 @@ fn withdrawn_and_deleted_rows_do_not_come_back_unasked() {
 
 #[test]
 #[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn a_delete_hides_no_later_row_of_a_database_behind_a_view() {
+    for mode in ["snapshot", "full"] {
+        let fields = "fields = { id = 'integer', amount = 'integer' }";
+        let sandbox = project(
+            "viewed",
+            &format!(
+                "source.s = {{ URL, table = 'viewed.t', {fields} }}\n\
+                 view.v = {{ from = 's', steps = [{{ filter = 'amount > 0' }}] }}\n\
+                 store.copy = {{ kind = 'standard', key = ['id'], {fields} }}\n\
+                 transformation.copy = {{ source = 'v', target = 'copy', mode = '{mode}' }}"
+            ),
+        );
+        sql(
+            "CREATE TABLE viewed.t (id int, amount int); INSERT INTO viewed.t VALUES (1, 1), (2, 2)",
+        );
+        sandbox.ok("run");
+        sandbox.ok("delete copy --where 'id = 2'");
+        sql("UPDATE viewed.t SET amount = 5 WHERE id = 2");
+        sandbox.ok("run");
+        assert_eq!(shown(&sandbox, "copy"), "1,1 2,5", "{mode}");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
 fn a_damaged_list_of_taken_rows_is_an_error() {
     let sandbox = journal("damaged", "int");
     sql("INSERT INTO damaged.t VALUES (1, 10, 1)");

@@ -260,13 +260,16 @@ impl Planner<'_> {
         let key = self.key_of(load);
         let context = self.current_context(load)?;
         let mut content = Content::Following;
+        let mut passed_deletion = None;
         if !self.is_from_stores(load) {
             let files = self.files_of_view(load)?;
             let last = self.ledger.of_load(&key).next_back().cloned();
             if let Some(last) = last {
                 self.guard_names_of_extract(load, &last, &files)?;
+                passed_deletion = self.deletion_passed_by_extract(load, &last)?;
             }
             self.note_arrivals(load)?;
+            self.guard_order_of_view(load)?;
             content = Content::View {
                 files: self.files_to_take(load, &files),
                 tables: self.delta_positions(load)?,
@@ -283,6 +286,7 @@ impl Planner<'_> {
         let mut place = self.place_of_new_follower(load);
         if let (Content::View { .. }, Some(last)) = (&content, earlier.last()) {
             place = self.ledger.place_after(last.id)?;
+            place = passed_deletion.map_or(place, |deletion| deletion + 1);
         } else if let Some(&first) = replaced.first() {
             place = place.min(self.ledger.place_of(first)?);
         }

@@ -117,6 +117,12 @@ impl Ledger {
         Ok(place + self.deliveries[place..].iter().take_while(belongs).count())
     }
 
+    pub fn place_of_last_deletion(&self) -> Option<usize> {
+        self.deliveries
+            .iter()
+            .rposition(|delivery| delivery.deletion().is_some())
+    }
+
     /// Lists a delivery that gets its rows in this request.
     pub fn insert(&mut self, place: usize, delivery: Delivery) {
         self.incoming.insert(delivery.id);

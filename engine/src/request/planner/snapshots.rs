@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rulefold_rules::model::{Dataset, FileOrder, Files, LoadId, SourceId, StoreId};
 
 use super::Planner;
-use super::doubts::order_refusal;
-use super::names::{tell_their_order, unpacked_name};
+use super::doubts::refusal_of_untold_order;
+use super::names::unpacked_name;
 use super::standing::{about_to_be_taken, is_same_file};
 use crate::dataset::MissingFiles;
 use crate::error::{Error, Result};
@@ -114,18 +114,18 @@ impl Planner<'_> {
             }
             Some(Content::Snapshot(snapshot)) => Ok(snapshot.query == *query
                 && (self.has_read(snapshot, files)?
-                    || self.streams_known_files(load, snapshot)?)
-                && !self.streams_other_rows(load, snapshot)?),
+                    || self.streams_known_files(load, &snapshot.files)?)
+                && !self.streams_other_rows(load, &snapshot.stores, &snapshot.tables)?),
             _ => Ok(false),
         }
     }
 
-    /// Whether this run has read all files whose records become the view's own rows.
-    fn streams_known_files(&self, load: LoadId, run: &Snapshot) -> Result<bool> {
+    /// Whether all files whose records become the view's own rows are among these.
+    pub(super) fn streams_known_files(&self, load: LoadId, files: &[TakenFile]) -> Result<bool> {
         let dataset @ Dataset::View(_) = self.load(load).source else {
             return Ok(false);
         };
-        let taken = run.files.iter().map(|it| (unpacked_name(&it.name), it));
+        let taken = files.iter().map(|it| (unpacked_name(&it.name), it));
         let taken: BTreeMap<&str, &TakenFile> = taken.collect();
         for source in &self.definition.streamed_sources(dataset) & &self.sources_of_view(load) {
             if self.catalog.is_database(source) {
@@ -141,19 +141,20 @@ impl Planner<'_> {
         Ok(true)
     }
 
-    /// Whether a store or a Delta table whose rows become the view's own has changed since this run.
-    fn streams_other_rows(&self, load: LoadId, run: &Snapshot) -> Result<bool> {
+    /// Whether a store or a Delta table whose rows become the view's own has changed since these versions.
+    pub(super) fn streams_other_rows(
+        &self,
+        load: LoadId,
+        stores: &TableVersions,
+        tables: &DeltaPositions,
+    ) -> Result<bool> {
         let dataset = self.load(load).source;
         let Dataset::View(view) = dataset else {
             return Ok(false);
         };
         for &store in &self.definition.view(view).needs.streamed {
             let now = StoreVersion::of(&*self.catalog.table(store)?);
-            if now.is_some_and(|now| {
-                run.stores
-                    .get(&now.table)
-                    .is_some_and(|&was| was < now.version)
-            }) {
+            if now.is_some_and(|now| stores.get(&now.table).is_some_and(|&was| was < now.version)) {
                 return Ok(true);
             }
         }
@@ -161,13 +162,20 @@ impl Planner<'_> {
             &self.definition.streamed_sources(dataset) & &self.catalog.delta_tables_of(load)
         {
             let name = self.definition.model.sources[source].name.key();
-            if let Some(position) = run.tables.get(&name)
+            if let Some(position) = tables.get(&name)
                 && !matches!(self.changes_since(source, position)?, Ok(None))
             {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Whether the rows of a database become the view's own. Each read of it may then be a new extract.
+    fn streams_database(&self, load: LoadId) -> bool {
+        let streamed = self.definition.streamed_sources(self.load(load).source);
+        let mut sources = self.sources_of_view(load).into_iter();
+        sources.any(|source| streamed.contains(&source) && self.catalog.is_database(source))
     }
 
     /// Whether a run has read these very files.
@@ -444,18 +452,15 @@ impl Planner<'_> {
             _ => None,
         };
         // A new extract is a later delivery, which a `delete` does not hide.
-        let last_deletion = self
-            .ledger
-            .deliveries
-            .iter()
-            .rposition(|other| matches!(other.content, Content::Delete(_)));
+        let last_deletion = self.ledger.place_of_last_deletion();
         if !is_replay && let Some(earlier) = same_slice.last() {
             self.guard_names_of_extract(id, earlier, &input.files)?;
         }
         if let Some(deletion) = last_deletion.filter(|&deletion| deletion >= place)
             && !is_replay
             && !self.is_from_stores(id)
-            && !self.reads_the_same(id, same_slice.last(), &input.files, &query)?
+            && (self.streams_database(id)
+                || !self.reads_the_same(id, same_slice.last(), &input.files, &query)?)
         {
             place = deletion + 1;
         }
@@ -511,6 +516,9 @@ impl Planner<'_> {
         replaces.extend(gone);
 
         self.guard_empty_sources(id);
+        if !is_replay {
+            self.guard_order_of_view(id)?;
+        }
         let mut part = self.part(id, input.selection, &delivery)?;
         part.action = Action::Replace;
         part.deliveries[0].replaces = replaces;
@@ -604,15 +612,8 @@ impl Planner<'_> {
 
 /// `files = "latest"` needs names that tell which file that is.
 fn check_latest_is_told(source: &str, files: &[SourceFile]) -> Result<()> {
-    let is_untold = |pair: &&[SourceFile]| {
-        matches!(pair[1].supplier, Supplier::Disk)
-            && !tell_their_order(&pair[0].name, &pair[1].name)
-    };
-    match files.windows(2).find(is_untold) {
-        Some(pair) => Err(Error::failed(order_refusal(
-            source,
-            &format!("{} and {}", pair[0].name, pair[1].name),
-        ))),
+    match refusal_of_untold_order(source, files) {
+        Some(refusal) => Err(Error::failed(refusal)),
         None => Ok(()),
     }
 }

@@ -10,7 +10,7 @@ use super::overwritten::{Successors, split_name};
 use super::standing::{has_same_time, is_same_file};
 use crate::error::Result;
 use crate::source::{SourceFile, first_of_twins};
-use crate::table::{Content, TakenFile, TakenWith};
+use crate::table::{Content, Delivery, TableVersions, TakenFile, TakenWith};
 
 impl Planner<'_> {
     /// A full load follows its view over sources only while those have all that it has read. Otherwise
@@ -43,6 +43,26 @@ impl Planner<'_> {
             self.ledger.get_mut(id)?.content = Content::Accumulated;
         }
         Ok(())
+    }
+
+    /// The place of the last `delete` since this read, if the view now has a new extract. That is a later
+    /// delivery, which a `delete` does not hide.
+    pub(super) fn deletion_passed_by_extract(
+        &self,
+        load: LoadId,
+        last: &Delivery,
+    ) -> Result<Option<usize>> {
+        let own_place = self.ledger.place_of(last.id)?;
+        let deletion = self
+            .ledger
+            .place_of_last_deletion()
+            .filter(|&place| place > own_place);
+        let (Some(_), Content::View { files, tables }) = (deletion, &last.content) else {
+            return Ok(None);
+        };
+        let is_new = !self.streams_known_files(load, files)?
+            || self.streams_other_rows(load, &TableVersions::new(), tables)?;
+        Ok(deletion.filter(|_| is_new))
     }
 
     /// Whether the load's view reads all these files still, under any names, or their corrections. A

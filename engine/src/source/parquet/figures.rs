@@ -94,7 +94,8 @@ impl ParquetFile {
             largest: 0.0,
         };
         let column = self.with_columns(&[place]);
-        let outcome = column.for_each_batch(&Vec::from([0..rows]), |arrays| {
+        let top = 0..rows;
+        let outcome = column.for_each_batch(&Vec::from([top]), |arrays| {
             for array in arrays.iter().flatten() {
                 for start in (0..array.len()).step_by(STRETCH_ROWS) {
                     let stretch = figures(array, start..array.len().min(start + STRETCH_ROWS));
