@@ -13,8 +13,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use crate::source::bytes::FileReader;
 use crate::source::text::{
-    Hints, find_part_of_mark, is_all, is_clear_total_mark, is_common_currency, is_total_mark,
-    is_unit,
+    confirmed_hints, find_part_of_mark, is_all, is_clear_total_mark, is_common_currency,
+    is_total_mark, is_unit,
 };
 
 /// A larger dictionary takes about as long to read as its column.
@@ -93,7 +93,7 @@ impl<'a> Values<'a> {
         if seeks_all && self.have_all() {
             return Some(Word::Clear);
         }
-        if !Hints::of(self.bytes).of_mark {
+        if !confirmed_hints(self.bytes).of_mark {
             return None;
         }
         let mut strongest = None;

@@ -92,5 +92,6 @@ pub(crate) use totals::{
     HasTotals, WrongTotal, has_balance_caption, has_caption, is_clear_total_mark, is_total_mark,
 };
 pub(super) use totals::{
-    Hints, column_with_ordinary_all, excerpt_hints_at_totals, find_part_of_mark, has_marked_total,
+    column_with_ordinary_all, confirmed_hints, excerpt_hints_at_totals, find_part_of_mark,
+    has_marked_total,
 };

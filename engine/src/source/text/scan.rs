@@ -143,7 +143,7 @@ impl RunMasks {
         irregular
     }
 
-    /// Notes whether a cell in the first so many chunks is empty or ends with a space.
+    /// Notes whether a cell in the first so many chunks may have nothing but spaces.
     #[inline(always)]
     fn note_blank_cells(&self, chunks: usize, blank_cells: &mut BlankCells) {
         let mut before_delimiter = 0;
@@ -155,7 +155,12 @@ impl RunMasks {
             };
             let opening = |chunk: usize| self.quotes[chunk] & self.inside[chunk];
             let closing = self.quotes[chunk] & !self.inside[chunk];
-            let quoted = closing & after_space_or(opening(chunk), opening(before));
+            // Free text often ends with one space, which does not make it blank.
+            let after_start_or_space = after_space_or(opening(chunk), opening(before));
+            let may_be_blank = opening(chunk) | (self.spaces[chunk] & after_start_or_space);
+            let was_blank = opening(before)
+                | (self.spaces[before] & (opening(before) | self.spaces[before]) << 1);
+            let quoted = closing & (may_be_blank << 1 | was_blank >> 63);
             let delimiters = self.delimiters[chunk];
             let line_ends = self.ends[chunk] & !delimiters;
             before_delimiter |= delimiters & after_space_or(self.ends[chunk], self.ends[before]);

@@ -30,8 +30,8 @@ pub(super) use mark::{Strength, mark_of_row};
 pub(crate) use mark::{is_clear_total_mark, is_total_mark};
 pub(crate) use search::has_marked_total;
 pub(super) use search::{Searches, has_bare_subtotals, refuse_totals, unmarked};
-pub(crate) use sighting::find_part_of_mark;
 pub(super) use sighting::has_mark;
+pub(crate) use sighting::{confirmed_hints, find_part_of_mark};
 pub(super) use tally::tally;
 pub(super) use unmarked::Unmarked;
 pub(crate) use unmarked::{

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use memchr::memchr_iter;
+use memchr::{memchr, memchr_iter};
 use regex::bytes::{Match, Regex};
 use rulefold_rules::model::Format;
 
@@ -22,13 +22,17 @@ const STEMS: [&str; 8] = [
 ];
 
 static ANY_STEM: LazyLock<Regex> = LazyLock::new(|| any_of(&STEMS));
-static ANY_STEM_OR_STAR: LazyLock<Regex> =
-    LazyLock::new(|| any_of(&[&STEMS[..], &["[*]"]].concat()));
 
 /// All or Alle, at the end of a cell.
 static ALL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?-u)\b(All|ALL|all)[eE]? *([^\w ]|$)").expect("this is a pattern")
 });
+
+/// Hints are sought in pieces of so many bytes, so that a false one costs only a search of its piece.
+const PIECE_BYTES: usize = 1 << 12;
+
+/// A stem or the word All lies within so many bytes of its hint.
+const REACH: usize = 8;
 
 /// Every mixture of letter cases would make too many texts for a vector search.
 fn any_of(stems: &[&str]) -> Regex {
@@ -51,14 +55,41 @@ pub(in crate::source::text) fn has_mark(rows: &Rows) -> bool {
 
 /// The first place among these bytes at which a text may be a mark.
 pub(crate) fn find_part_of_mark(bytes: &[u8]) -> Option<usize> {
-    ANY_STEM_OR_STAR.find(bytes).map(|part| part.start())
+    // Piece by piece, so that a caller who goes on from each find does not search far ahead again and again.
+    (0..bytes.len()).step_by(PIECE_BYTES).find_map(|start| {
+        let piece = &bytes[start..bytes.len().min(start + PIECE_BYTES + REACH)];
+        let stem = ANY_STEM.find(piece).map(|stem| stem.start());
+        let star = memchr(b'*', &piece[..stem.unwrap_or(piece.len())]);
+        Some(start + star.or(stem)?)
+    })
+}
+
+/// The hints of these bytes that a search bears out.
+pub(crate) fn confirmed_hints(bytes: &[u8]) -> Hints {
+    let mut confirmed = Hints {
+        of_mark: false,
+        of_all: false,
+    };
+    for start in (0..bytes.len()).step_by(PIECE_BYTES) {
+        let end = bytes.len().min(start + PIECE_BYTES + REACH);
+        let piece = &bytes[start.saturating_sub(REACH)..end];
+        let hints = Hints::of(piece);
+        confirmed.of_mark =
+            confirmed.of_mark || (hints.of_mark && find_part_of_mark(piece).is_some());
+        confirmed.of_all = confirmed.of_all || (hints.of_all && ALL.is_match(piece));
+    }
+    confirmed
 }
 
 /// False if none of the rows has a cell with the word All.
 pub(super) fn may_have_all(rows: &Rows) -> bool {
     // Fixed widths may put a letter right before a cell.
     let is_delimited = matches!(rows.layout.style, Style::Delimited(_));
-    (!is_delimited || hints(rows).of_all) && ALL.is_match(rows.text.as_bytes())
+    if is_delimited {
+        hints(rows).of_all
+    } else {
+        ALL.is_match(rows.text.as_bytes())
+    }
 }
 
 /// A key of JSON may be named "total", so there the values are searched.
@@ -71,7 +102,9 @@ fn searched_bytes<'a>(rows: &Rows<'a>) -> &'a [u8] {
 }
 
 fn hints(rows: &Rows) -> Hints {
-    *rows.hints.get_or_init(|| Hints::of(searched_bytes(rows)))
+    *rows
+        .hints
+        .get_or_init(|| confirmed_hints(searched_bytes(rows)))
 }
 
 /// The places of all rows with a mark, and of a few others, in rising order.
@@ -133,6 +166,23 @@ fn ends_stars(bytes: &[u8], star: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_word_is_confirmed_where_two_pieces_meet() {
+        for before in PIECE_BYTES - 20..PIECE_BYTES + 20 {
+            let hints_of = |word: &str| {
+                confirmed_hints(
+                    format!("{},{word},1,2,3,4,5,6,7,8,9", "1".repeat(before)).as_bytes(),
+                )
+            };
+            assert!(
+                TOTAL_WORDS.into_iter().all(|word| hints_of(word).of_mark),
+                "{before}"
+            );
+            assert!(hints_of("Alle").of_all && hints_of("*").of_mark, "{before}");
+            assert!(!hints_of("salt").of_mark, "{before}");
+        }
+    }
 
     #[test]
     fn each_word_for_totals_is_sighted() {
