@@ -9,7 +9,7 @@
 //! |---|---|
 //! | A delta or full load from files | `files`, with `standing`, `names`, `placing`, `overwritten` and `doubts` |
 //! | A delta or full load from a database | `database`, with `late_rows` and `lost_rows` |
-//! | A snapshot of anything | `snapshots`, with `arrival` and `withdrawn` |
+//! | A snapshot of anything | `snapshots`, with `arrival`, `same_extract` and `withdrawn` |
 //! | Any other load from a store, a Delta table or a view, and the changes of a snapshot from those | `following`, with `course`, `basis`, `delta_tables` and `view_reads` |
 //! | A load with `history` that reads all of its source | `history` |
 //! | The retry of an error stack | `retry` |
@@ -62,6 +62,7 @@ mod replayed_reads;
 mod rereading;
 mod restoration;
 mod retry;
+mod same_extract;
 mod snapshots;
 mod standing;
 mod step;

@@ -15,7 +15,8 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::figures::{Figures, STRETCH_ROWS, figures};
-use super::totals::{Search, Selection, merged};
+use super::selection::{Selection, merged};
+use super::totals::Search;
 use super::words::{TextColumn, Word};
 use super::{ParquetFile, ParquetPackage};
 use crate::error::Result;

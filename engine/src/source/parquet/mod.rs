@@ -6,11 +6,14 @@
 //! do differently, and `totals` hands a file that may have rows of totals to the reader of text.
 //! For that the `lookout` notes the `words` that label them, while the file is read.
 
+mod blanks;
+mod copy;
 mod figures;
 mod lookout;
 mod nested;
 mod package;
 mod quirks;
+mod selection;
 mod totals;
 mod values;
 mod words;

@@ -11,42 +11,29 @@
 //!
 //! A source that skips totals expects some, so all its rows are looked at before any is read.
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
-use arrow_schema::DataType;
-use parquet::arrow::arrow_reader::RowSelection;
+use arrow_array::ArrayRef;
 use rulefold_rules::model::Totals;
 use rulefold_rules::value::Type;
 
-use super::values::{is_moment, value_text};
+use super::copy::Copier;
+use super::selection::{Selection, merged};
 use super::words::{TextColumn, Word, are_units, count_of_all, has_word, may_have_word};
-use super::{BATCH_ROWS, ParquetFile, quirks, unreadable};
+use super::{BATCH_ROWS, ParquetFile, unreadable};
 use crate::error::{Result, contained};
 use crate::source::columns::Wanted;
-use crate::source::spool::{Spool, SpooledCell};
 use crate::source::text::{
-    Cells, Layout, MOST_UNREAD_COLUMNS, TextStream, column_with_ordinary_all,
-    excerpt_hints_at_totals, has_caption, has_marked_total, names_all,
+    Cells, Layout, TextStream, column_with_ordinary_all, excerpt_hints_at_totals, has_caption,
+    has_marked_total, names_all,
 };
 
 /// So many rows at each end are looked at.
 const EDGE_ROWS: u64 = 100;
 
-/// Blanks are rare in a column that has one in so many rows. Where totals are more frequent, the
-/// ends have some.
-const ROWS_PER_BLANK: u64 = 50;
-
-/// An excerpt gets so many rows for each column with rare blanks.
-const ROWS_WITH_BLANK: usize = 8;
-
 /// An amount stands out if it is more than one part in so many of the sum of its batch.
 const STANDS_OUT_ONE_IN: f64 = 8.0;
-
-/// Rows of the file, counted from 0. The ranges are in rising order, and do not overlap.
-pub(super) type Selection = Vec<Range<u64>>;
 
 /// How a file is to be read, as far as its totals go.
 pub(in crate::source) enum Settled {
@@ -152,16 +139,6 @@ impl Search {
             |&column: &usize| self.type_of(column, cells).is_some_and(|ty| ty.is_number());
         columns.iter().copied().filter(is_number).collect()
     }
-}
-
-/// A file's columns as its copy has them.
-struct Copier<'a> {
-    /// The file, with the columns of the copy for its wanted ones.
-    file: ParquetFile,
-    /// For each of the source's wanted columns, its place in the copy.
-    places: Vec<Option<usize>>,
-    cells: &'a Cells<'a>,
-    wanted: &'a [Wanted],
 }
 
 impl ParquetFile {
@@ -293,44 +270,6 @@ impl ParquetFile {
         excerpt_hints_at_totals(&excerpt, copier.cells, rare, columns_for_all)
     }
 
-    fn is_text(&self, place: usize) -> bool {
-        matches!(self.stored_type(place), DataType::Utf8 | DataType::Binary)
-    }
-
-    fn row_count(&self) -> u64 {
-        self.groups().fold(0, u64::saturating_add)
-    }
-
-    fn all_rows(&self) -> Selection {
-        std::iter::once(0..self.row_count()).collect()
-    }
-
-    fn stored_type(&self, place: usize) -> &DataType {
-        self.metadata.schema().field(place).data_type()
-    }
-
-    /// The places of the stored columns as a report would print them. pandas stores its index last.
-    fn columns_in_order(&self) -> Vec<usize> {
-        let notes = self
-            .metadata
-            .metadata()
-            .file_metadata()
-            .key_value_metadata();
-        let note = notes.into_iter().flatten().find(|it| it.key == "pandas");
-        let note = note.and_then(|note| note.value.as_deref());
-        let note: serde_json::Value = note
-            .and_then(|note| serde_json::from_str(note).ok())
-            .unwrap_or_default();
-        let index = note["index_columns"].as_array();
-        let fields = self.metadata.schema().fields();
-        let is_index = |place: usize| {
-            (index.into_iter().flatten()).any(|name| name.as_str() == Some(fields[place].name()))
-        };
-        let mut places: Vec<usize> = (0..fields.len()).collect();
-        places.sort_by_key(|&place| !is_index(place));
-        places
-    }
-
     /// The places of the columns that the source reads, and not as money.
     fn labels(&self, cells: &Cells, wanted: &[Wanted]) -> Vec<usize> {
         let is_label = |column: &Wanted| {
@@ -344,49 +283,6 @@ impl ParquetFile {
         places
             .filter(|&place| place < self.stored_fields().len())
             .collect()
-    }
-
-    /// The place of a column among the leaves of the schema, unless it is nested.
-    fn leaf_of(&self, place: usize) -> Option<usize> {
-        let schema = self.metadata.parquet_schema();
-        let leaf = (0..schema.num_columns()).find(|&it| schema.get_column_root_idx(it) == place)?;
-        (!self.stored_type(place).is_nested()).then_some(leaf)
-    }
-
-    /// How many blanks a column has at least in each row group, if it may have any. The statistics
-    /// count its NULLs, and an empty text is its least value. One is assumed where they do not say.
-    fn blanks_by_group(&self, place: usize) -> impl Iterator<Item = u64> {
-        let leaf = self.leaf_of(place);
-        let groups = self.metadata.metadata().row_groups().iter();
-        groups.map(move |group| {
-            let Some(chunk) = leaf.and_then(|leaf| group.columns().get(leaf)) else {
-                return 0;
-            };
-            let nulls = chunk.statistics().and_then(|it| it.null_count_opt());
-            let nulls = nulls.unwrap_or(u64::from(chunk.column_descr().max_def_level() > 0));
-            let least = chunk.statistics().and_then(|it| it.min_bytes_opt());
-            let may_be_empty =
-                self.is_text(place) && least.is_none_or(|it| it.trim_ascii().is_empty());
-            nulls.max(u64::from(may_be_empty))
-        })
-    }
-
-    fn may_have_blanks(&self, place: usize) -> bool {
-        self.blanks_by_group(place).any(|blanks| blanks > 0)
-    }
-
-    /// The first few rows in which a column is blank, unless that is never or often.
-    fn rare_blanks(&self, place: usize) -> Result<Option<Vec<u64>>> {
-        let known = self.blanks_by_group(place).fold(0, u64::saturating_add);
-        if !(1..=1 + self.row_count() / ROWS_PER_BLANK).contains(&known) {
-            return Ok(None);
-        }
-        let rows = self.first_blanks(&[place])?;
-        // Nothing counts the empty texts, so they are judged by how soon they come.
-        let early = ROWS_WITH_BLANK as u64 * ROWS_PER_BLANK;
-        let come_soon = rows.len() == ROWS_WITH_BLANK && rows.iter().all(|&row| row < early);
-        let are_uncounted = known <= self.groups().count() as u64;
-        Ok(Some(rows).filter(|_| !(come_soon && are_uncounted)))
     }
 
     /// Those of these columns of text whose dictionary in a row group does not rule out a word for totals.
@@ -441,201 +337,8 @@ impl ParquetFile {
         })?;
         Ok(is_found)
     }
-
-    /// Whether a few rows lack all of several labels, as the grand total of a query does. A column of
-    /// numbers without NULL may hold a count.
-    fn has_row_without_labels(&self, labels: &[usize]) -> Result<bool> {
-        let mut labels = labels.to_vec();
-        labels
-            .retain(|&place| self.may_have_blanks(place) || !self.stored_type(place).is_numeric());
-        labels.sort();
-        labels.dedup();
-        Ok(labels.len() > 1 && (1..ROWS_WITH_BLANK).contains(&self.first_blanks(&labels)?.len()))
-    }
-
-    /// The first few rows in which all these columns are blank.
-    fn first_blanks(&self, places: &[usize]) -> Result<Vec<u64>> {
-        let columns = self.with_columns(places);
-        let blanks_of = |&place: &usize| self.blanks_by_group(place).collect();
-        let blanks: Vec<Vec<u64>> = places.iter().map(blanks_of).collect();
-        let mut found = Vec::new();
-        let mut end: u64 = 0;
-        for (group, count) in self.groups().enumerate() {
-            let rows = end..end.saturating_add(count);
-            let mut first = rows.start;
-            end = rows.end;
-            if blanks.iter().any(|blanks| blanks[group] == 0) || found.len() == ROWS_WITH_BLANK {
-                continue;
-            }
-            columns.for_each_batch(&Vec::from([rows]), |arrays| {
-                let arrays = || arrays.iter().flatten();
-                let count = arrays().next().map_or(0, |array| array.len());
-                let blank = (0..count).filter(|&row| arrays().all(|array| is_blank(array, row)));
-                let room = ROWS_WITH_BLANK - found.len();
-                found.extend(blank.take(room).map(|row| first.saturating_add(row as u64)));
-                first = first.saturating_add(count as u64);
-                Ok(found.len() < ROWS_WITH_BLANK)
-            })?;
-        }
-        Ok(found)
-    }
-
-    /// The same file, with these columns for its wanted ones.
-    pub(super) fn with_columns(&self, places: &[usize]) -> ParquetFile {
-        ParquetFile {
-            columns: places.iter().copied().map(Some).collect(),
-            ..self.clone()
-        }
-    }
-
-    /// Gives `visit` the arrays of all wanted columns in these rows, until it returns false.
-    pub(super) fn for_each_batch(
-        &self,
-        rows: &Selection,
-        mut visit: impl FnMut(&[Option<ArrayRef>]) -> Result<bool>,
-    ) -> Result<()> {
-        if self.columns.is_empty() || rows.is_empty() {
-            return Ok(());
-        }
-        let name = &self.file.name;
-        let all = Vec::from_iter(0..self.columns.len());
-        let decoded = self.columns_to_decode(&all);
-        let mut end: u64 = 0;
-        for (group, count) in self.groups().enumerate() {
-            let start = end;
-            end = start.saturating_add(count);
-            let offset = |row: u64| (row.clamp(start, end) - start) as usize;
-            let ranges = rows.iter().map(|it| offset(it.start)..offset(it.end));
-            let selection = RowSelection::from_consecutive_ranges(
-                ranges.filter(|it| !it.is_empty()),
-                count as usize,
-            );
-            if !selection.selects_any() {
-                continue;
-            }
-            let mut reader = self.batch_reader(group..group + 1, &decoded, Some(selection))?;
-            let mut rows_before = start;
-            while let Some(batch) =
-                contained(name, || reader.next().transpose().map_err(unreadable(name)))?
-            {
-                let mut arrays = self.wanted_arrays(Some(&batch), &decoded, rows_before)?;
-                self.add_partitions(&all, batch.num_rows(), &mut arrays);
-                if !visit(&arrays)? {
-                    return Ok(());
-                }
-                rows_before = rows_before.saturating_add(batch.num_rows() as u64);
-            }
-        }
-        Ok(())
-    }
-}
-
-impl<'a> Copier<'a> {
-    /// The copy gets the wanted columns and the first few others, since those may label a total.
-    fn new(file: &ParquetFile, cells: &'a Cells, wanted: &'a [Wanted]) -> Copier<'a> {
-        let footer = file.metadata.metadata().file_metadata();
-        let mut stored = Vec::new();
-        let mut places = vec![None; wanted.len()];
-        let mut unread = 0;
-        for place in file.columns_in_order() {
-            let readers = (0..wanted.len()).filter(|&it| file.columns[it] == Some(place));
-            for reader in readers {
-                places[reader] = Some(stored.len());
-                stored.push(place);
-            }
-            let may_fail = file.stored_type(place).is_nested()
-                || quirks::has_legacy_calendar(footer, &footer.schema().get_fields()[place]);
-            if stored.last() != Some(&place) && !may_fail && unread < MOST_UNREAD_COLUMNS {
-                unread += 1;
-                stored.push(place);
-            }
-        }
-        for (reader, place) in file.columns.iter().enumerate() {
-            if let Some(from_folder) = place.filter(|&place| place >= file.stored_fields().len()) {
-                places[reader] = Some(stored.len());
-                stored.push(from_folder);
-            }
-        }
-        Copier {
-            file: file.with_columns(&stored),
-            places,
-            cells,
-            wanted,
-        }
-    }
-
-    fn copy(&self, rows: &Selection) -> Result<Layout> {
-        let file = &self.file;
-        let mut spool = Spool::new(&file.file.name)?;
-        file.for_each_batch(rows, |arrays| {
-            let count = arrays.iter().flatten().next().map_or(0, |it| it.len());
-            for row in 0..count {
-                let cell_in = |(column, array): (usize, &Option<ArrayRef>)| {
-                    self.cell(column, array.as_ref()?, row)
-                };
-                let cells = arrays.iter().enumerate().filter_map(cell_in);
-                spool.write_row(&cells.collect::<Vec<_>>())?;
-            }
-            Ok(true)
-        })?;
-        Layout::of_parquet_copy(
-            &file.file,
-            file.number,
-            self.cells,
-            self.wanted,
-            spool.finish()?,
-            self.places.clone(),
-            file.columns.len(),
-        )
-    }
-
-    /// The field that reads a column of the copy.
-    fn field_of(&self, column: usize) -> Option<usize> {
-        let reader = self.places.iter().position(|&it| it == Some(column))?;
-        self.wanted[reader].field
-    }
-
-    /// A value that cannot be printed stands as `?`, and rejects its record if it is read.
-    fn cell(&self, column: usize, array: &ArrayRef, row: usize) -> Option<SpooledCell> {
-        let zone = self.file.own_zone(column).unwrap_or(self.cells.zone());
-        match value_text(array, row, self.cells.decimal(), zone) {
-            Ok(text) if text.is_empty() => None,
-            Ok(text)
-                if is_moment(array)
-                    && let Some(field) = self.field_of(column) =>
-            {
-                Some(SpooledCell::new(
-                    column,
-                    self.cells.stored_time_text(text, field),
-                ))
-            }
-            Ok(text) => Some(SpooledCell::new(column, text)),
-            Err(problem) => Some(SpooledCell {
-                fault: Some(problem),
-                ..SpooledCell::new(column, "?".into())
-            }),
-        }
-    }
 }
 
 fn places_of(texts: &[TextColumn]) -> Vec<usize> {
     texts.iter().map(|column| column.place).collect()
-}
-
-fn is_blank(array: &ArrayRef, row: usize) -> bool {
-    let texts = array.as_string_opt::<i32>();
-    array.is_null(row) || texts.is_some_and(|it| it.value(row).trim_ascii().is_empty())
-}
-
-/// The same rows in ranges that rise and do not overlap.
-pub(super) fn merged(mut ranges: Vec<Range<u64>>) -> Selection {
-    ranges.sort_by_key(|range| range.start);
-    let mut merged = Selection::new();
-    for range in ranges {
-        match merged.last_mut() {
-            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
-            _ => merged.push(range),
-        }
-    }
-    merged
 }
