@@ -75,6 +75,12 @@ fn a_full_load_of_format_1_keeps_its_earlier_rows_and_follows_its_rules() {
     sandbox.ok("run");
     assert_eq!(rows(&sandbox, "listed"), "A,1 B,30 C,40");
 
+    // No row depends on the earlier version once a file has all its keys.
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-order"));
+    sandbox.write("list_3.csv", "id,amount\nA,7\n");
+    sandbox.ok("run listed --rebuild");
+    assert_eq!(rows(&sandbox, "listed"), "A,7 B,3 C,4");
+
     // One file changes in the first run, and the other is read again all the same.
     for (file, records, result) in [
         ("list_1.csv", "B,5\nC,9", "A,1 B,50 C,40"),

@@ -373,8 +373,10 @@ fn a_file_keeps_the_place_of_its_arrival_while_it_has_the_same_bytes() {
         check("run", "x=1");
         write_later(&sandbox, "in/d_feb.csv", "k,a\nx,2\n");
         check("run", "x=2");
-        write_later(&sandbox, "in/d_jan.csv", "k,a\nx,1\n");
-        check("run", "x=2");
+        if settings != LATEST_FILE {
+            write_later(&sandbox, "in/d_jan.csv", "k,a\nx,1\n");
+            check("run", "x=2");
+        }
         compress(&sandbox, "in/d_jan.csv");
         check("run", "x=2");
 
@@ -395,7 +397,11 @@ fn a_file_that_was_passed_over_unread_is_not_the_latest_by_a_new_time_alone() {
     write_later(&sandbox, "in/d_feb.csv", "k,a\nx,2\n");
     sandbox.ok("run");
     compress(&sandbox, "in/d_jan.csv");
-    sandbox.fails("run", 1, &["d_jan.csv.gz was passed over", "--force"]);
+    sandbox.fails(
+        "run",
+        1,
+        &["d_jan.csv.gz has been an older file", "--force"],
+    );
     sandbox.ok("run --force");
     sandbox.ok("run");
     assert_eq!(amounts(&sandbox, "latest"), ["x=1"]);
@@ -533,4 +539,46 @@ fn names_that_tell_no_order_do_not_decide_a_row() {
         sandbox.ok("run");
         assert_eq!(amounts(&sandbox, "latest"), ["x=4", "y=2"], "{settings}");
     }
+}
+
+#[test]
+fn a_name_that_comes_round_with_the_same_records_is_not_passed_over() {
+    let sandbox = with_view("file_order = 'arrival',", "", LATEST_FILE);
+    for (name, amount) in [("mon", 1), ("tue", 2)] {
+        write_later(
+            &sandbox,
+            &format!("in/d_{name}.csv"),
+            format!("k,a\nx,{amount}\n"),
+        );
+        sandbox.ok("run");
+    }
+    write_later(&sandbox, "in/d_mon.csv", "k,a\nx,1\n");
+    sandbox.fails("run", 1, &["d_mon.csv has been an older file", "--force"]);
+    for command in ["run --force", "run"] {
+        sandbox.ok(command);
+        assert_eq!(amounts(&sandbox, "latest"), ["x=1"]);
+    }
+}
+
+#[test]
+fn a_renamed_file_is_no_new_extract() {
+    let (target, settings) = LOADS[4];
+    let sandbox = loaded(target, settings);
+    sandbox.ok("delete latest --where a=3");
+    fs::rename(sandbox.path("in/d_1.csv"), sandbox.path("in/d_01.csv")).unwrap();
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, target), ["x=10"]);
+}
+
+#[test]
+fn a_delete_lets_no_read_overtake_another_load() {
+    let corrections = "[source.fix]\npath = 'fix*.csv'\nfields = { k = 'text', a = 'integer' }\n\
+        [transformation.mend]\nsource = 'fix'\ntarget = 'latest'";
+    let sandbox = loaded("latest", &format!("{}\n{corrections}", LOADS[4].1));
+    sandbox.write("fix.csv", "k,a\nx,50\n");
+    sandbox.ok("run");
+    sandbox.ok("delete latest --where a=3");
+    sandbox.write("in/d_2.csv", "k,a\nz,1\n");
+    sandbox.ok("run");
+    assert_eq!(amounts(&sandbox, "latest"), ["x=50", "z=1"]);
 }

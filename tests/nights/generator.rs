@@ -146,7 +146,7 @@ impl LoadGenerator<'_> {
         } else {
             None
         };
-        let mode = self.mode(view);
+        let mode = self.mode(input, view);
         let mut load = Load {
             name: Name::new(format!("l{}", self.project.loads.len())),
             input,
@@ -188,13 +188,16 @@ impl LoadGenerator<'_> {
         Dataset::Source(known)
     }
 
-    fn mode(&mut self, view: Option<View>) -> Mode {
+    fn mode(&mut self, input: Dataset, view: Option<View>) -> Mode {
         if self.must_be_delta_of_files() {
             return Mode::Delta;
         }
+        // The model does not know in which runs a full load from such a view keeps its last read.
+        let is_view_of_store = view.is_some() && !matches!(input, Dataset::Source(_));
         let keeps_past_of_view = self.has_history() && view.is_some();
-        let can_be_full =
-            !self.project.stores[self.target].sums_or_appends() && !keeps_past_of_view;
+        let can_be_full = !self.project.stores[self.target].sums_or_appends()
+            && !keeps_past_of_view
+            && !is_view_of_store;
         if can_be_full && self.chance(if view.is_some() { 30 } else { 10 }) {
             return Mode::Full;
         }

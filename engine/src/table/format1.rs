@@ -307,6 +307,10 @@ impl Feed {
                 ..Snapshot::default()
             })];
         }
+        // A full load from a view has kept the rows that have left it.
+        if self.mode == Mode::Full && self.is_repeatable && self.position.is_none() {
+            return vec![Content::Accumulated];
+        }
         if is_from_stores {
             return vec![Content::Following];
         }

@@ -47,7 +47,7 @@ impl Writer<'_> {
                 // Those that have been read are counted with their deliveries.
                 for known in &mut state.arrivals {
                     if let Some(name) = moved.new_name(&known.file.name) {
-                        known.file.name = name;
+                        known.file.read_as = Some(std::mem::replace(&mut known.file.name, name));
                         known.file.changed = None;
                         has_moved = true;
                     }

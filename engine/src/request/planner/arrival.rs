@@ -30,6 +30,8 @@ impl<'a> Planner<'a> {
             .iter()
             .map(|known| (unpacked_name(&known.file.name), known))
             .collect();
+        let takes_latest = self.load(load).files == Some(Files::Latest);
+        let newest = known.values().map(|known| known.arrived).max();
         let mut pairs = Vec::new();
         let mut unsure = HashSet::new();
         for file in std::mem::take(files) {
@@ -39,6 +41,10 @@ impl<'a> Planner<'a> {
             };
             if let Some(earlier) = known.get(unpacked_name(&file.name)) {
                 match self.is_as_arrived(&file, earlier)? {
+                    // Names may come round again, as the days of a week do, and so may their records.
+                    Some(true) if takes_latest && is_written_again(&file, earlier, newest) => {
+                        unsure.insert(file.name.clone());
+                    }
                     Some(true) => {
                         arrival.arrived = earlier.arrived;
                         arrival
@@ -62,7 +68,7 @@ impl<'a> Planner<'a> {
             && !self.options.choices.force
         {
             return Err(Error::failed(format!(
-                "{} was passed over as an older file, and may only have got a new time when it was moved, compressed \
+                "{} has been an older file, and may only have got a new time when it was moved, compressed \
                  or written again. `--force` takes it for the latest. {WAYS_ON}",
                 last.name
             )));
@@ -185,4 +191,14 @@ impl<'a> Planner<'a> {
         }
         Ok(places)
     }
+}
+
+/// Whether a file that was not the `newest` to arrive has got a later time than that, under the same name.
+fn is_written_again(file: &SourceFile, earlier: &ArrivedFile, newest: Option<i64>) -> bool {
+    let was = &earlier.file;
+    let has_same_name = was.name == file.name && was.read_as.is_none();
+    has_same_name
+        && was.modified != Some(file.stamp.modified)
+        && Some(earlier.arrived) < newest
+        && Some(file.stamp.modified) > newest
 }

@@ -172,7 +172,11 @@ impl Planner<'_> {
 
     /// A fold that has lost a file cannot be made again, so a full load takes its other files as further
     /// deliveries. Otherwise they would keep the results of earlier rules. Gives the first of their places.
-    fn repeat_behind_folds(&mut self, files: FileLoad, arrivals: &Arrivals) -> Result<usize> {
+    pub(super) fn repeat_behind_folds(
+        &mut self,
+        files: FileLoad,
+        arrivals: &Arrivals,
+    ) -> Result<usize> {
         let key = self.key_of(files.load);
         let ledger = &self.ledger;
         let incoming = ledger

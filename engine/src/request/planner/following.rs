@@ -46,9 +46,22 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether the load reads nothing but stores and Delta tables.
+    /// Whether the load reads nothing but stores and Delta tables, and follows them.
     pub(super) fn is_from_stores(&self, load: LoadId) -> bool {
-        !self.is_from_deliveries(load) && self.sources_of_view(load).is_empty()
+        !self.is_from_deliveries(load)
+            && self.sources_of_view(load).is_empty()
+            && !self.keeps_rows_of_stores(load)
+    }
+
+    /// Whether it is a full load from a view over stores, which keeps the rows that leave the view.
+    pub(super) fn keeps_rows_of_stores(&self, load: LoadId) -> bool {
+        let settings = self.load(load);
+        let Dataset::View(view) = settings.source else {
+            return false;
+        };
+        settings.mode == Mode::Full
+            && settings.history.is_none()
+            && self.definition.view(view).needs.sources.is_empty()
     }
 
     /// A delta that chooses its records by a parameter must not lose those of the earlier value.

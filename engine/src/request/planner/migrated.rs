@@ -75,9 +75,11 @@ impl Planner<'_> {
             // A load's own files stay in their order, in which it has read them again after a change.
             let mut version = 0;
             let own = members.iter().filter(|member| member.is_of(&key));
-            let mut files: Vec<&TakenFile> = own.filter_map(Delivery::file).collect();
-            files.sort_by_cached_key(|taken| name_key(&taken.name));
-            for taken in files {
+            let mut files: Vec<(&Delivery, &TakenFile)> = own
+                .filter_map(|member| Some((member, member.file()?)))
+                .collect();
+            files.sort_by_cached_key(|(_, taken)| name_key(&taken.name));
+            for (member, taken) in files {
                 if taken.fingerprint.is_empty() || taken_again.contains(&taken.name) {
                     continue;
                 }
@@ -89,13 +91,12 @@ impl Planner<'_> {
                         source,
                         is_rebuild: true,
                     };
-                    found.push((version, files, file));
+                    found.push((version, files, file, self.context_of_replay(load, member)?));
                 }
             }
         }
         found.sort_by_key(|&(version, ..)| version);
-        for (place, (_, files, file)) in found.into_iter().enumerate() {
-            let context = self.current_context(files.load)?;
+        for (place, (_, files, file, context)) in found.into_iter().enumerate() {
             self.insert_file(files, place, file, context);
         }
         Ok(())

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use rulefold_rules::model::{Dataset, Job, JobId, LoadId, Mode};
+use rulefold_rules::model::{Dataset, Job, JobId, LoadId, Mode, SliceValue};
 
 use super::missing::Reasons;
 use super::other_values::overlooked_files;
@@ -115,7 +115,16 @@ impl Planner<'_> {
                 .load
                 .as_ref()
                 .is_some_and(|name| self.is_retired(name));
-            let has_scope = load.is_some_and(|&load| !self.load(load).scope.is_empty());
+            let is_partial = load.is_some_and(|&load| {
+                let load = self.load(load);
+                let has_periods = load
+                    .slice
+                    .iter()
+                    .any(|field| matches!(field.value, SliceValue::Parameter(_)));
+                has_periods || !load.scope.is_empty()
+            });
+            let keeps_earlier_rows =
+                matches!(member.content, Content::Query { .. } | Content::Accumulated);
             match &member.content {
                 Content::File(file)
                     if file.records > 0
@@ -127,7 +136,7 @@ impl Planner<'_> {
                 Content::File(file) if file.fingerprint.is_empty() => {
                     lost.insert(member.id, locator.why_missing(file));
                 }
-                _ if is_retired || has_scope => {
+                _ if is_retired || is_partial || keeps_earlier_rows => {
                     lost.insert(
                         member.id,
                         format!(
@@ -194,7 +203,12 @@ impl Planner<'_> {
                 Content::File(file) => std::slice::from_ref(file),
                 Content::Snapshot(snapshot) => snapshot.files.as_slice(),
                 Content::View { files, .. } if !files.is_empty() => files.as_slice(),
-                Content::Repair { .. } | Content::View { .. } | Content::Accumulated => {
+                // Format 1 has not kept what a database or a view over sources has given.
+                Content::Query { fingerprint, .. } if !fingerprint.is_empty() => &[],
+                Content::Repair { .. }
+                | Content::View { .. }
+                | Content::Accumulated
+                | Content::Query { .. } => {
                     missing.insert(
                         delivery.id,
                         format!("{} cannot be made again", delivery.described()),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rulefold_rules::model::{Kind, LoadId, SourceId};
+use rulefold_rules::model::{Kind, LoadId, Mode, SourceId};
 
 use super::files::{Arrivals, FileLoad};
 use super::ledger::Input;
@@ -54,8 +54,8 @@ impl Planner<'_> {
         let mut inputs = Vec::new();
         let mut kept_folds = BTreeSet::new();
         for delivery in &stored {
-            let input = match arrivals.taken.remove(&delivery.id) {
-                Some(file) => Ok(Input::File(file)),
+            let input = match arrivals.taken.get(&delivery.id) {
+                Some(file) => Ok(Input::File(file.clone())),
                 None => self.input_of(delivery, &locator)?,
             };
             let has_rows = delivery.file().is_none_or(|file| file.records > 0);
@@ -94,6 +94,9 @@ impl Planner<'_> {
                 delivery.taken_with = context;
                 delivery.fold = None;
             }
+        }
+        if self.load(load).mode == Mode::Full && !are_current {
+            self.repeat_behind_folds(files, &arrivals)?;
         }
         self.put_late_files_in_place(load)?;
         if self.options.choices.force {

@@ -1,7 +1,7 @@
 //! Tells whether a load reads the extract of an earlier run again, or a new one. A `delete` hides its keys
 //! in the first, and not in the second.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rulefold_rules::model::{Dataset, LoadId};
 
@@ -40,11 +40,12 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether all files whose records become the view's own rows are among these.
+    /// Whether all files whose records become the view's own rows are among these, under any names.
     pub(super) fn streams_known_files(&self, load: LoadId, files: &[TakenFile]) -> Result<bool> {
         let dataset @ Dataset::View(_) = self.load(load).source else {
             return Ok(false);
         };
+        let fingerprints: BTreeSet<&String> = files.iter().map(|it| &it.fingerprint).collect();
         let taken = files.iter().map(|it| (unpacked_name(&it.name), it));
         let taken: BTreeMap<&str, &TakenFile> = taken.collect();
         for source in &self.definition.streamed_sources(dataset) & &self.sources_of_view(load) {
@@ -54,6 +55,7 @@ impl Planner<'_> {
             for file in self.listing.files(source)? {
                 match taken.get(unpacked_name(&file.name)) {
                     Some(taken) if is_same_file(&file, taken, self.listing)? => {}
+                    None if fingerprints.contains(&self.listing.fingerprint(&file)?) => {}
                     _ => return Ok(false),
                 }
             }

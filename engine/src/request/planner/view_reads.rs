@@ -57,16 +57,24 @@ impl Planner<'_> {
             .ledger
             .place_of_last_deletion()
             .filter(|&place| place > own_place);
-        let (Some(_), Content::View { files, tables }) = (deletion, &last.content) else {
+        let (Some(passed), Content::View { files, tables }) = (deletion, &last.content) else {
             return Ok(None);
         };
+        // The rows that it had before must not overtake those of another load.
+        let between = &self.ledger.deliveries[own_place + 1..passed];
+        if between
+            .iter()
+            .any(|other| other.deletion().is_none() && !other.is_withdrawn)
+        {
+            return Ok(None);
+        }
         let is_new = !self.streams_known_files(load, files)?
             || self.streams_other_rows(load, &TableVersions::new(), tables)?;
         Ok(deletion.filter(|_| is_new))
     }
 
     /// Whether the load's view reads all these files still, under any names, or their corrections. A
-    /// database does not tell what it has lost.
+    /// database does not tell what it has lost, and neither does a view over stores.
     fn view_still_has(&self, load: LoadId, taken: &[TakenFile]) -> Result<bool> {
         let by_name: HashMap<&str, &TakenFile> = taken
             .iter()
@@ -97,7 +105,7 @@ impl Planner<'_> {
                 }
             }
         }
-        if self.is_from_stores(load) {
+        if self.is_from_stores(load) || self.keeps_rows_of_stores(load) {
             return Ok(false);
         }
         let gone = self.not_overwritten(gone.into_values().collect(), &replacing)?;

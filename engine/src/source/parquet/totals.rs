@@ -13,8 +13,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow_array::cast::AsArray;
 use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
 use rulefold_rules::model::Totals;
 use rulefold_rules::value::Type;
 
