@@ -109,6 +109,15 @@ fn a_rebuild_keeps_the_order_in_which_format_1_has_taken_the_files_of_two_loads(
 }
 
 #[test]
+fn a_rebuild_keeps_a_follower_of_format_1_between_the_files_that_came_before_and_after_it() {
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-follower"));
+    for command in ["run", "run --rebuild", "run", "run --rebuild"] {
+        sandbox.ok(command);
+        assert_eq!(rows(&sandbox, "shared"), "A,10 B,1", "{command}");
+    }
+}
+
+#[test]
 fn a_compressed_file_of_format_1_is_known_when_it_is_unpacked() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-months"));
     sandbox.ok("run");

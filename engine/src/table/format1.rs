@@ -266,6 +266,21 @@ impl Table {
         Ok(counts)
     }
 
+    /// The version in which format 1 has first posted each load, under its name.
+    pub fn first_posts_in_format_1(&self) -> Result<BTreeMap<String, u64>> {
+        let mut versions = BTreeMap::new();
+        for posted in &self.state.history.requests {
+            let entry = self.entry(posted.version)?;
+            let Some(commit) = &entry.format_1 else {
+                break;
+            };
+            for load in commit.loads() {
+                versions.entry(load.clone()).or_insert(posted.version);
+            }
+        }
+        Ok(versions)
+    }
+
     /// The version in which format 1 has taken each file's last bytes, under the name of its load and its own.
     pub fn files_taken_in_format_1(&self) -> Result<BTreeMap<(String, String), u64>> {
         let mut versions = BTreeMap::new();

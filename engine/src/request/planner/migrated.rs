@@ -20,6 +20,9 @@ use crate::post::Region;
 use crate::request::plan::{Guard, GuardCondition, Reason, RecomputeCause};
 use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenFile, TakenWith};
 
+/// The new deliveries of the mixed fold's files in their order, each after the version that has taken it.
+pub(super) type OldFiles = Vec<(u64, DeliveryId)>;
+
 impl Planner<'_> {
     pub(super) fn has_mixed_fold(&self) -> bool {
         self.ledger
@@ -53,7 +56,7 @@ impl Planner<'_> {
         members: &[Delivery],
         loads: &[LoadId],
         locator: &Locator,
-    ) -> Result<()> {
+    ) -> Result<OldFiles> {
         let versions = self.table.files_taken_in_format_1()?;
         let mut found = Vec::new();
         for &load in loads {
@@ -96,8 +99,37 @@ impl Planner<'_> {
             }
         }
         found.sort_by_key(|&(version, ..)| version);
-        for (place, (_, files, file, context)) in found.into_iter().enumerate() {
-            self.insert_file(files, place, file, context);
+        let mut listed = Vec::new();
+        for (place, (version, files, file, context)) in found.into_iter().enumerate() {
+            listed.push((version, self.insert_file(files, place, file, context)));
+        }
+        Ok(listed)
+    }
+
+    /// Puts what a rebuild has made of the mixed fold's followers and snapshots among its `old_files`. Each
+    /// stands where it has first posted, as it would in a new warehouse.
+    pub(super) fn put_old_loads_in_order(&mut self, old_files: &OldFiles) -> Result<()> {
+        let first_posts = self.table.first_posts_in_format_1()?;
+        let mut moving = Vec::new();
+        for delivery in &self.ledger.deliveries {
+            let keeps_its_place =
+                matches!(delivery.content, Content::Following | Content::Snapshot(_));
+            let first_post = delivery
+                .load
+                .as_ref()
+                .and_then(|load| first_posts.get(load));
+            if let Some(version) =
+                first_post.filter(|_| keeps_its_place && self.ledger.is_new(delivery.id))
+                && let Some((_, later)) = old_files.iter().find(|(taken, _)| taken > version)
+            {
+                moving.push((delivery.id, *later));
+            }
+        }
+        for (id, later) in moving {
+            let (own, place) = (self.ledger.place_of(id)?, self.ledger.place_of(later)?);
+            if place < own {
+                self.ledger.deliveries[place..=own].rotate_right(1);
+            }
         }
         Ok(())
     }

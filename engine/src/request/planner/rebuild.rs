@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use rulefold_rules::model::{Dataset, Job, JobId, LoadId, Mode, SliceValue};
 
+use super::migrated::OldFiles;
 use super::missing::Reasons;
 use super::other_values::overlooked_files;
 use super::rereading::{Locator, reasons};
@@ -29,7 +30,9 @@ impl Planner<'_> {
             }
         }
         let mut missing = Reasons::new();
-        if self.has_mixed_fold() && !self.open_mixed_fold_for_rebuild(&loads, &mut missing)? {
+        let mut old_files = None;
+        if self.has_mixed_fold() {
+            old_files = self.open_mixed_fold_for_rebuild(&loads, &mut missing)?;
             loads.retain(|&load| {
                 !self
                     .ledger
@@ -50,6 +53,9 @@ impl Planner<'_> {
                 self.rebuild_load(load, &mut missing)?;
                 self.advise_other_values(load, &mut missing)?;
             }
+        }
+        if let Some(old_files) = old_files {
+            self.put_old_loads_in_order(&old_files)?;
         }
         self.settle_missing(missing)?;
         self.forget_loads_without_rows();
@@ -100,12 +106,12 @@ impl Planner<'_> {
     }
 
     /// Makes each member of the mixed fold a delivery like any other, if all can be made again or the
-    /// rest may go. False if the fold stays as it is.
+    /// rest may go. `None` if the fold stays as it is.
     fn open_mixed_fold_for_rebuild(
         &mut self,
         loads: &[LoadId],
         missing: &mut Reasons,
-    ) -> Result<bool> {
+    ) -> Result<Option<OldFiles>> {
         let model = &self.definition.model;
         let locator = Locator::new(model, self.listing, model.sources.ids());
         let mut lost = Reasons::new();
@@ -150,18 +156,18 @@ impl Planner<'_> {
         }
         if !lost.is_empty() && !self.options.choices.force {
             missing.insert(DeliveryId::MIGRATED, reasons(lost.into_iter().collect()));
-            return Ok(false);
+            return Ok(None);
         }
         // The members stand in the order of their loads' names, which says nothing.
         let stored: Vec<Delivery> = self.ledger.members(DeliveryId::MIGRATED).cloned().collect();
         let members: BTreeSet<DeliveryId> = stored.iter().map(|member| member.id).collect();
         self.ledger.remove(&members);
-        self.list_old_files_in_order(&stored, loads, &locator)?;
+        let old_files = self.list_old_files_in_order(&stored, loads, &locator)?;
         for &load in loads {
             self.stack_of(load)?
                 .retain_deliveries(|id| id.is_some_and(|id| !members.contains(&id)))?;
         }
-        Ok(true)
+        Ok(Some(old_files))
     }
 
     /// What a departed load has contributed goes, if its records are at hand for other loads.
