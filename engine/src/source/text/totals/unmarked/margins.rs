@@ -49,7 +49,7 @@ struct Top {
     figures: Vec<Figure>,
     labels: usize,
     is_last: bool,
-    /// Whether it has no number for a label either, and is not written as a code such as `ALL`.
+    /// Whether it has no number for a label either, and is not written as a code, `ALL` or `all`.
     stands_out: bool,
 }
 
@@ -136,7 +136,7 @@ impl Margins {
             figures,
             labels,
             is_last: true,
-            stands_out: row.lacks_all_labels() && row.bytes(column) != b"ALL",
+            stands_out: row.lacks_all_labels() && !matches!(row.bytes(column), b"ALL" | b"all"),
         });
     }
 
