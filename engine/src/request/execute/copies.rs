@@ -226,7 +226,7 @@ fn files_with_records(delivery: &Delivery) -> impl Iterator<Item = &TakenFile> {
 }
 
 /// A database has none.
-fn files_of(catalog: &Catalog, source: SourceId) -> Result<Vec<SourceFile>> {
+pub(super) fn files_of(catalog: &Catalog, source: SourceId) -> Result<Vec<SourceFile>> {
     if catalog.is_database(source) {
         return Ok(Vec::new());
     }

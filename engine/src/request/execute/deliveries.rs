@@ -9,6 +9,7 @@ use rulefold_rules::machine::Pipeline;
 use rulefold_rules::model::ViewId;
 
 use super::Running;
+use super::copies::files_of;
 use crate::dataset::Catalog;
 use crate::error::{Error, Result};
 use crate::post::{Effect, write_deletion};
@@ -89,9 +90,7 @@ impl Running<'_> {
         let workspace = catalog.workspace;
         let mut files = Vec::new();
         for &source in &workspace.definition.view(view).needs.sources {
-            if !catalog.is_database(source) {
-                files.extend(catalog.files(source)?);
-            }
+            files.extend(files_of(catalog, source)?);
         }
         let mut by_name: HashMap<&str, Vec<&SourceFile>> = HashMap::new();
         for file in &files {

@@ -70,7 +70,7 @@ impl Planner<'_> {
         }
         let is_new = !self.streams_known_files(load, files)?
             || self.streams_other_rows(load, &TableVersions::new(), tables)?;
-        Ok(deletion.filter(|_| is_new))
+        if is_new { Ok(deletion) } else { Ok(None) }
     }
 
     /// Whether the load's view reads all these files still, under any names, or their corrections. A

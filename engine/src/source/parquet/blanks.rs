@@ -48,7 +48,10 @@ impl ParquetFile {
         let early = ROWS_WITH_BLANK as u64 * ROWS_PER_BLANK;
         let come_soon = rows.len() == ROWS_WITH_BLANK && rows.iter().all(|&row| row < early);
         let are_uncounted = known <= self.groups().count() as u64;
-        Ok(Some(rows).filter(|_| !(come_soon && are_uncounted)))
+        if come_soon && are_uncounted {
+            return Ok(None);
+        }
+        Ok(Some(rows))
     }
 
     /// Whether a few rows lack all of several labels, as the grand total of a query does. A column of

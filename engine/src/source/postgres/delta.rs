@@ -229,7 +229,10 @@ impl DeltaRead<'_> {
         let others: BTreeSet<&str> = read
             .filter(|read| names.iter().all(|name| name != read))
             .collect();
-        let successor = others.first().filter(|_| others.len() == 1)?;
+        if others.len() != 1 {
+            return None;
+        }
+        let successor = others.first()?;
         let mut names = names.to_vec();
         let place = names.iter().position(|name| name == lost)?;
         names[place] = successor.to_string();

@@ -427,7 +427,9 @@ impl<'a> Sieve<'a> {
             }
         }
         // This comes before the older rows, since going on without those would count this one twice.
-        if let Some(value) = changed.filter(|_| self.repeats == Repeats::CountTwice) {
+        if self.repeats == Repeats::CountTwice
+            && let Some(value) = changed
+        {
             return Some(Anomaly::Changed {
                 value: value.clone(),
             });
