@@ -348,8 +348,9 @@ fn rows_are_known_through_a_renamed_column_and_a_change_beside_it_is_refused() {
             "UPDATE x SET \"{old}\" = 2 WHERE c = {value}; ALTER TABLE x RENAME \"{old}\" TO \"{new}\""
         ));
         let cause = format!("no longer has the column `{old}`");
-        feed.refuses("run", &[&cause, "`run --rebuild`", "`run --force`"]);
-        for command in ["run --rebuild", "run"] {
+        feed.refuses("run", &[&cause, "`run --rebuild --force`", "`run --force`"]);
+        feed.refuses("run --rebuild", &[&cause, "`run --rebuild --force`"]);
+        for command in ["run --rebuild --force", "run"] {
             feed.gives(command, total);
         }
     }
@@ -362,7 +363,7 @@ fn a_dropped_column_is_refused_and_no_way_on_doubles_a_sum() {
         ("DROP note", ""),
         ("DROP note, ADD memo text", "memo = 'text',"),
     ] {
-        for (way_on, total) in [("run --force", "1,7"), ("run --rebuild", "1,16")] {
+        for (way_on, total) in [("run --force", "1,7"), ("run --rebuild --force", "1,16")] {
             let feed = Feed::new("dropped_column", SUMS, "", "");
             feed.sql("ALTER TABLE x ADD note text DEFAULT 'x'");
             edit(
@@ -461,7 +462,10 @@ fn a_few_updates_of_older_rows_are_no_restart() {
 fn a_refill_with_one_other_row_is_refused_and_one_with_the_same_rows_is_not() {
     let filter = ", filter = 'id = 7'";
     let query = "query = 'SELECT * FROM refilled.x'";
-    for (store, rows) in [(OVERWRITES, query), (SUMS, "table = 'refilled.x'")] {
+    for (store, rows, way_on) in [
+        (OVERWRITES, query, "run --rebuild"),
+        (SUMS, "table = 'refilled.x'", "run --rebuild --force"),
+    ] {
         let feed = Feed::new("refilled", store, filter, "");
         edit(&feed.sandbox, "table = 'refilled.x'", rows);
         let refill = |first: u32, amount: &str| {
@@ -484,11 +488,11 @@ fn a_refill_with_one_other_row_is_refused_and_one_with_the_same_rows_is_not() {
                 "`s`",
                 "1 row in all",
                 "`c` is 7.",
-                "`run --rebuild`",
+                &format!("`{way_on}`"),
                 "ignore_older_changes",
             ],
         );
-        feed.gives("run --rebuild", "7,100");
+        feed.gives(way_on, "7,100");
         feed.gives("run", "7,100");
 
         // A purge is no change, and hides none.
@@ -611,6 +615,33 @@ fn no_rebuild_hides_a_purge_behind_backdated_rows_or_those_behind_a_purge() {
         feed.gives("run --force", "1,10500");
         feed.refuses("run --rebuild", &["lose history"]);
         feed.gives("run --rebuild --keep-missing", "1,10500");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server: .ci/postgres starts one"]
+fn no_rebuild_drops_a_purged_row_for_one_that_is_backdated_to_its_value() {
+    let replace = "DELETE FROM x WHERE id = 7; INSERT INTO x VALUES (0, 1000, 7)";
+    for store in [SUMS, OVERWRITES] {
+        for meanwhile in ["nothing", "a new field", "a forced run"] {
+            let feed = Feed::new("same_value", store, ", filter = 'id IN (0, 7)'", "");
+            feed.sql("INSERT INTO x SELECT n, 1, n FROM generate_series(1, 10500) AS n");
+            feed.gives("run", "7,1");
+            feed.sql(replace);
+            if meanwhile == "a new field" {
+                let fields = "fields = { id = 'integer', a = 'integer' } }\nstore";
+                let with_cursor = fields.replace("{ id", "{ c = 'integer', id");
+                edit(&feed.sandbox, fields, &with_cursor);
+            } else if meanwhile == "a forced run" {
+                feed.gives("run --force", "7,1");
+            }
+            feed.refuses("run --rebuild", &["--force"]);
+            if store == OVERWRITES {
+                feed.gives("run --rebuild --keep-missing", "0,1000 7,1");
+            }
+            feed.gives("run --rebuild --force", "0,1000");
+            feed.settles_at("0,1000");
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::{HashBlock, Table, Transaction};
 use crate::error::{Error, Result};
@@ -115,12 +116,18 @@ pub(crate) struct ReadRange {
     unwritten: Option<Box<LateRows>>,
 }
 
-/// Tells whether some rows are still the same, whichever of their columns are read.
+/// Tells whether some rows are still the same. Its hashes are cut short, since the log has one for each read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub rows: u64,
-    /// The sum of the hashes of their cursors, cut short.
+    /// The sum of the hashes of their cursors.
     sum: u32,
+    /// The hash of the names of the columns that were read.
+    #[serde(default)]
+    columns: u32,
+    /// The sum of the hashes of the whole rows in those columns.
+    #[serde(default)]
+    values: u32,
 }
 
 /// Rows that a read has taken although the cursor had reached their values before.
@@ -165,14 +172,37 @@ impl ReadRange {
 }
 
 impl Tally {
+    /// For rows whose fingerprints are made of these columns.
+    pub fn new(columns: &[String]) -> Tally {
+        Tally {
+            columns: XxHash3_64::oneshot(columns.join("\0").as_bytes()) as u32,
+            ..Tally::default()
+        }
+    }
+
     pub fn add(&mut self, row: Fingerprint) {
         self.rows += 1;
         self.sum = self.sum.wrapping_add(row.cursor as u32);
+        self.values = self.values.wrapping_add(row.whole());
     }
 
     pub fn remove(&mut self, row: Fingerprint) {
         self.rows -= 1;
         self.sum = self.sum.wrapping_sub(row.cursor as u32);
+        self.values = self.values.wrapping_sub(row.whole());
+    }
+
+    /// If other columns were read of the rows, only their cursors can be compared.
+    pub fn is_like(self, other: Tally) -> bool {
+        let has_other_values = self.columns == other.columns && self.values != other.values;
+        self.rows == other.rows && self.sum == other.sum && !has_other_values
+    }
+}
+
+impl Fingerprint {
+    /// A sum of these shows it if two rows have swapped their cursors.
+    fn whole(self) -> u32 {
+        XxHash3_64::oneshot_with_seed(self.cursor, &self.fields.to_le_bytes()) as u32
     }
 }
 

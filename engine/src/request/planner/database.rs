@@ -208,6 +208,12 @@ impl<'a> Planner<'a> {
         } else {
             "run --rebuild"
         };
+        // Without a key, a changed row cannot be told from a purged one and a backdated one.
+        let rebuild_changed = if self.can_lay_remakes(load) {
+            rebuild
+        } else {
+            "run --rebuild --force"
+        };
         let source = &self.definition.model.sources[source].name;
         let load = &self.load(load).name;
         let store = &self.table.name;
@@ -236,7 +242,7 @@ impl<'a> Planner<'a> {
             ),
             Anomaly::OlderChanged(unknown) => format!(
                 "rows of `{source}` have changed without a new `{column}` or were backdated, further behind its cursor than `{load}` reads: \
-                 {} in all, such as one whose `{column}` is {}. `{rebuild}` loads them as they are now, \
+                 {} in all, such as one whose `{column}` is {}. `{rebuild_changed}` loads them as they are now, \
                  in the place of any that they have replaced, and `run --force` goes on without these changes. If rows go on changing, set `mode = \"snapshot\"` on `{load}`, \
                  or `ignore_older_changes = true` on `{source}` to keep them as they were taken",
                 counted(unknown.count, "row"),
@@ -244,7 +250,7 @@ impl<'a> Planner<'a> {
             ),
             Anomaly::LostColumn(lost) => format!(
                 "`{source}` no longer has the column `{lost}`, so `{load}` cannot tell whether the rows up to the `{column}` {} \
-                 are those that it has taken. `{rebuild}` loads them as they are now, in the place of those, and `run --force` takes them to be the same",
+                 are those that it has taken. `{rebuild_changed}` loads them as they are now, in the place of those, and `run --force` takes them to be the same",
                 cursor.value
             ),
             Anomaly::Changed { value } => format!(

@@ -179,7 +179,7 @@ impl Planner<'_> {
                 && let Some(range) = delivery.range_mut()
             {
                 range.end.clone_from(&reread.end);
-                if reread.tally != range.tally {
+                if !reread.is_as_taken(range.tally) {
                     gains.insert(id, reread.tally.rows.saturating_sub(range.tally.rows));
                 }
             }
@@ -222,6 +222,10 @@ impl Planner<'_> {
                 return Err(self.refusal_of_anomaly(load, query.source, cursor, anomaly));
             }
             Some(anomaly) if anomaly.doubts_older_rows() => {
+                return Err(self.refusal_of_anomaly(load, query.source, cursor, anomaly));
+            }
+            // Without a key, a purged row would go unnoticed if another has come with its value.
+            Some(anomaly @ Anomaly::LostColumn(_)) if !self.can_lay_remakes(load) => {
                 return Err(self.refusal_of_anomaly(load, query.source, cursor, anomaly));
             }
             Some(Anomaly::LostColumn(lost)) if keeps_a_read => {

@@ -108,7 +108,7 @@ impl Planner<'_> {
         else {
             return Ok(None);
         };
-        let is_same = reread.tally == range.tally;
+        let is_same = reread.is_as_taken(range.tally);
         // Rows that came far behind the cursor are taken now.
         let has_grown = reread.has_only_gained(range.tally) && !self.can_lay_remakes(load);
         if !is_same && !has_grown {

@@ -220,6 +220,9 @@ impl DeltaRead<'_> {
         }
         let mut delta = self.rows_beyond(Known::Count(&[rows.present()]), None, reader)?;
         delta.anomaly = Some(Anomaly::LostColumn(first_lost.clone()));
+        for reread in &mut delta.rereads {
+            reread.is_unchecked = true;
+        }
         Ok(delta)
     }
 
@@ -256,7 +259,10 @@ impl DeltaRead<'_> {
         let ty = cursor.type_();
         let floor = known.behind().map(|behind| cast(&behind.value, ty));
         // A rebuild reads the rows up to the floor, whereas a delta passes over them.
-        let passed_over = known.behind().filter(|_| request.rebuild.is_none());
+        let passed_over = match request.rebuild {
+            Some(_) => None,
+            None => known.behind(),
+        };
         let mut layout = Layout::new(
             source,
             request,
@@ -310,7 +316,9 @@ impl DeltaRead<'_> {
             let rows_name = reader.name.clone();
             let mut speller = RowSpeller::new(fields, source);
             let mut gatherer = Gatherer::new(&rows_name, &layout.columns, request.repeats)?;
-            let mut dealer = ranges.as_ref().map(|ranges| ranges.dealer(&rows_name));
+            let mut dealer = ranges
+                .as_ref()
+                .map(|ranges| ranges.dealer(&rows_name, &layout.columns));
             let mut recognizer = hash_places.and_then(|places| self.recognizer(places, known));
             let mut buffer = Vec::new();
             reader.for_each_row(&select, layout.expressions.len(), |sent| {

@@ -37,6 +37,8 @@ pub(crate) struct Reread {
     pub unknown_rows: u64,
     /// Whether a changed row that has gone to another read may be one of its late ones.
     pub may_have_changed_late_row: bool,
+    /// Whether its rows could not be compared with those taken.
+    pub is_unchecked: bool,
     /// Of the rows that are not unknown.
     known: Tally,
     /// Whether the table still has every row that the load has ever taken, in whichever read.
@@ -44,9 +46,15 @@ pub(crate) struct Reread {
 }
 
 impl Reread {
+    /// Whether it has just the rows that the read has taken. A row that has changed is not among them,
+    /// since it cannot be told from one that has left, and another that was backdated to its value.
+    pub fn is_as_taken(&self, taken: Tally) -> bool {
+        !self.is_unchecked && self.unknown_rows == 0 && self.tally.is_like(taken)
+    }
+
     /// Whether it has all the rows that the read has taken, and further ones.
     pub fn has_only_gained(&self, taken: Tally) -> bool {
-        self.tally.rows > taken.rows && (self.known == taken || self.is_table_whole)
+        self.tally.rows > taken.rows && (self.known.is_like(taken) || self.is_table_whole)
     }
 }
 
@@ -114,11 +122,14 @@ impl<'a> Ranges<'a> {
         }
     }
 
-    /// For one pass over the rows. `name` is what messages call them.
-    pub fn dealer(&'a self, name: &'a str) -> Dealer<'a> {
+    /// For one pass over the rows. `name` is what messages call them, and `columns` are those of their
+    /// fingerprints.
+    pub fn dealer(&'a self, name: &'a str, columns: &[String]) -> Dealer<'a> {
         let hand = |read: &EarlierRead| Hand {
             read: Reread {
                 end: read.end.clone(),
+                tally: Tally::new(columns),
+                known: Tally::new(columns),
                 ..Reread::default()
             },
             ..Hand::default()

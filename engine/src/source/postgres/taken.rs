@@ -57,7 +57,7 @@ impl Gatherer {
             repeats,
             copy: RowCopy::new(name)?,
             end: None,
-            tally: Tally::default(),
+            tally: Tally::new(columns),
             late: LateRows {
                 columns: columns.into(),
                 rows: Vec::new(),
@@ -142,7 +142,7 @@ impl NewRows {
         }
         self.copy = staying.finish()?;
 
-        let mut tally = Tally::default();
+        let mut tally = Tally::new(&self.late.columns);
         let mut late = LateRows {
             columns: self.late.columns.clone(),
             rows: Vec::new(),
