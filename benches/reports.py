@@ -2,13 +2,16 @@
 """Time a clean CSV file against an SAP list of the same records, with pages and totals.
 
 Both are loaded into a small cube, so that reading takes most of the time, and must give the sums that
-were written. With a second binary, such as an earlier release, the clean file is timed on that too.
+were written. With a second binary, such as an earlier release, both also load the clean records as CSV,
+Parquet and JSON Lines.
 """
 
 import argparse
 import csv
+import json
 import os
 import random
+import resource
 import shutil
 import statistics
 import subprocess
@@ -18,6 +21,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
+
+import pyarrow
+import pyarrow.csv
+import pyarrow.parquet
 
 RECORDS_AT_SCALE_1 = 3_000_000
 PAGE_RECORDS = 60
@@ -81,21 +88,40 @@ def write_files(folder: Path, records: int) -> Sums:
     return sums
 
 
+def write_other_formats(clean: Path) -> list[Path]:
+    types = dict.fromkeys(["company", "account", "document"], pyarrow.string())
+    types["amount"] = pyarrow.decimal128(15, 2)
+    table = pyarrow.csv.read_csv(clean, convert_options=pyarrow.csv.ConvertOptions(column_types=types))
+    parquet, json_lines = clean.with_suffix(".parquet"), clean.with_suffix(".jsonl")
+    pyarrow.parquet.write_table(table, parquet)
+    with clean.open() as records, json_lines.open("w") as lines:
+        for record in csv.DictReader(records):
+            lines.write(json.dumps({**record, "amount": float(record["amount"])}) + "\n")
+    return [parquet, json_lines]
+
+
+def processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 @dataclass
 class Load:
     rulefold: str
     file: Path
     settings: str = ""
     samples: list[float] = field(default_factory=list)
+    processor_samples: list[float] = field(default_factory=list)
 
     def measure(self, sums: Sums) -> None:
         """Times a whole process that loads the file into an empty warehouse, and checks its sums."""
         folder = self.file.parent
         shutil.rmtree(folder / "warehouse", ignore_errors=True)
         (folder / "rulefold.toml").write_text(PROJECT.format(path=self.file.name, settings=self.settings))
-        started = time.perf_counter()
+        started, used = time.perf_counter(), processor_seconds()
         self.call("run")
         self.samples.append(time.perf_counter() - started)
+        self.processor_samples.append(processor_seconds() - used)
         rows = csv.DictReader(self.call("show", "balances").splitlines())
         stored = {(row["company"], row["month"]): Decimal(row["amount"]) * 100 for row in rows}
         if stored != dict(sums):
@@ -110,11 +136,18 @@ class Load:
     def seconds(self) -> float:
         return statistics.median(self.samples)
 
+    def compared_with(self, earlier: "Load") -> str:
+        processor = statistics.median(self.processor_samples) / statistics.median(earlier.processor_samples)
+        return (
+            f"{self.file.name}: {self.seconds():.3f} s, and {earlier.seconds():.3f} s with the earlier binary; "
+            f"{self.seconds() / earlier.seconds():.2f} times as long, and {processor:.2f} times the processor time"
+        )
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rulefold", help="the release binary")
-    parser.add_argument("earlier", nargs="?", help="another binary, to time on the clean file")
+    parser.add_argument("earlier", nargs="?", help="another binary, to time on the clean files")
     parser.add_argument("--scale", type=float, default=1, help=f"1 is {RECORDS_AT_SCALE_1:,} records")
     parser.add_argument("--runs", type=int, default=15, help="each time is the median of so many")
     options = parser.parse_args()
@@ -122,18 +155,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sums = write_files(folder, records)
-        os.sync()
         clean = Load(options.rulefold, folder / "clean.csv")
         listed = Load(options.rulefold, folder / "list.txt", LIST_SETTINGS)
-        earlier = [Load(options.earlier, clean.file)] if options.earlier else []
-        # They take turns, so that a busy machine slows all alike.
-        for load in [clean, listed, *earlier] * options.runs:
-            load.measure(sums)
+        files = [clean.file, *write_other_formats(clean.file)] if options.earlier else []
+        pairs = [(Load(options.rulefold, file), Load(options.earlier, file)) for file in files]
+        os.sync()
+        for pair in [(clean, listed), *pairs]:
+            # They take turns, so that a busy machine slows both alike.
+            for load in pair * options.runs:
+                load.measure(sums)
         size = listed.file.stat().st_size / clean.file.stat().st_size
     print(f"clean: {records:,} records in {clean.seconds():.3f} s")
     print(f"SAP list: {listed.seconds():.3f} s; {listed.seconds() / clean.seconds():.2f} times as long, for {size:.2f} times the bytes")
-    for load in earlier:
-        print(f"clean, with the earlier binary: {load.seconds():.3f} s; it now takes {clean.seconds() / load.seconds():.3f} times as long")
+    for load, earlier in pairs:
+        print(load.compared_with(earlier))
 
 
 if __name__ == "__main__":
