@@ -38,5 +38,6 @@ mod trace;
 mod unchanged;
 mod vacuum;
 mod view_files;
+mod view_order;
 mod views;
 mod workbooks;

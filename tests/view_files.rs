@@ -301,6 +301,58 @@ fn a_copy_is_taken_where_the_view_decides_what_it_means() {
 }
 
 #[test]
+fn a_copy_is_refused_where_it_moves_other_rows_on_or_passes_a_window() {
+    let numbered = "{ window = { n = 'ROW_NUMBER()' }, by = ['k'] }";
+    let into_latest = "source = 'v'\ntarget = 'latest'";
+    let by_place = "{ calculate = { k = 'k || n' } }";
+    for (steps, settings) in [
+        (numbered.to_string(), INTO_SUMS),
+        (format!("{numbered}, {{ filter = 'n <= 2' }}"), INTO_SUMS),
+        (
+            format!("{numbered}, {{ filter = 'n = 1 OR a > 0' }}"),
+            INTO_SUMS,
+        ),
+        (format!("{numbered}, {by_place}"), into_latest),
+        ("{ window = { b = 'LAG(a)' } }".into(), INTO_SUMS),
+        (
+            "{ window = { n = 'RANK()' }, order = ['a'] }".into(),
+            into_latest,
+        ),
+        (
+            "{ window = { n = 'RANK()' }, order = ['a'] }, { filter = 'n = 1' }".into(),
+            INTO_SUMS,
+        ),
+        (
+            "{ window = { n = 'ROW_NUMBER()', b = 'LEAD(a)' } }, { filter = 'n = 1' }".into(),
+            INTO_SUMS,
+        ),
+        ("{ sort = ['a'], limit = 2 }".into(), into_latest),
+    ] {
+        let sandbox = with_view("", &steps, settings);
+        sandbox.write("in/d_1.csv", RECORDS);
+        sandbox.ok("run");
+        sandbox.write("in/d_2.csv", RECORDS);
+        sandbox.fails("run", 1, &["d_2.csv has the same bytes as"]);
+    }
+}
+
+#[test]
+fn a_copy_is_taken_where_a_later_view_keeps_only_the_first_row() {
+    for condition in ["m = 1", "1 = m", "a > 0 AND m <= 1", "m < 2"] {
+        let steps = "{ window = { n = 'ROW_NUMBER()' }, by = ['k'] }, { select = ['n', 'a', 'k'] }";
+        let settings = format!(
+            "source = 'w'\ntarget = 'sums'\n[view.w]\nfrom = 'v'\n\
+             steps = [{{ rename = {{ m = 'n' }} }}, {{ filter = '{condition}' }}]"
+        );
+        let sandbox = with_view("", steps, &settings);
+        sandbox.write("in/d_1.csv", RECORDS);
+        sandbox.write("in/d_2.csv", RECORDS);
+        sandbox.ok("run");
+        assert_eq!(amounts(&sandbox, "sums"), ["x=10", "y=3"], "{condition}");
+    }
+}
+
+#[test]
 fn the_same_bytes_in_another_source_do_not_excuse_a_copy() {
     let sandbox = with_view("", "{ union = 'other' }", INTO_SUMS);
     sandbox.write("in/d_1.csv", RECORDS);
@@ -521,23 +573,6 @@ fn a_new_file_brings_a_deleted_key_again() {
             sandbox.ok(command);
             assert_eq!(amounts(&sandbox, target), ["x=10", "y=5"], "{settings}");
         }
-    }
-}
-
-#[test]
-fn names_that_tell_no_order_do_not_decide_a_row() {
-    for settings in ["source = 'all'", "source = 'all'\nmode = 'full'"] {
-        let project = format!("{PROJECT}target = 'latest'\n{settings}");
-        let sandbox = Sandbox::new(&project);
-        sandbox.write("in/d_Jan.csv", "k,a\nx,1\n");
-        sandbox.write("in/d_Feb.csv", "k,a\ny,2\n");
-        sandbox.ok("run");
-        write_later(&sandbox, "in/d_Apr.csv", "k,a\nx,4\n");
-        sandbox.fails("run", 1, &["d_Apr.csv and", "`file_order"]);
-        let ordered = project.replace("d_*\",", "d_*\", file_order = 'arrival',");
-        sandbox.write("rulefold.toml", ordered);
-        sandbox.ok("run");
-        assert_eq!(amounts(&sandbox, "latest"), ["x=4", "y=2"], "{settings}");
     }
 }
 

@@ -137,6 +137,17 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    /// A catalog that differs from this one only in giving these files of a source, in this order.
+    pub fn with_pinned_files(&self, source: SourceId, files: Vec<SourceFile>) -> Catalog<'a> {
+        let pinned = self.pinned_files.as_ref();
+        let mut pinned = pinned.map_or(FilesOfSources::new(), |pinned| locked(pinned).clone());
+        pinned.insert(source, files);
+        Catalog {
+            pinned_files: Some(Arc::new(Mutex::new(pinned))),
+            ..self.clone()
+        }
+    }
+
     /// The same catalog, for programs that will see at most about so many records. They then read
     /// only the parts of a large store that those look up.
     pub fn expecting(&self, records: Option<u64>) -> Catalog<'a> {

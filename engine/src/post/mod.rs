@@ -37,10 +37,12 @@
 //! - `remerge` merges all shares in a new `order`, with `combine`, and passes over `deletions`.
 //! - `shares` and `share_files` keep what the rows are made of, and `layers` enriches the rows.
 //! - `regions` says which rows a snapshot replaces, and `duplicates` finds keys that come twice.
+//! - `digest` compares results that are not posted.
 
 mod append;
 mod combine;
 mod deletions;
+mod digest;
 mod duplicates;
 mod effect;
 mod first;
@@ -73,6 +75,7 @@ use crate::runtime::Runtime;
 use crate::table::{DataFile, Extra, FileContent, HiddenColumns, Table, Transaction};
 
 pub(crate) use self::deletions::{Deletions, Hashed, write_deletion};
+pub(crate) use self::digest::digest_of_results;
 pub(crate) use self::duplicates::{Duplicate, first_duplicate};
 pub(crate) use self::effect::{Effect, Inexact};
 pub(crate) use self::incoming::{Contribution, Contributions};

@@ -159,8 +159,6 @@ pub(crate) enum GuardCondition {
     RowsGoOrChange,
     /// It inserts a row.
     RowsCome,
-    /// A record overwrites another that has come with it.
-    RecordsOverwrite,
     /// It reads a file from format 1 again, and stacks a record of it that was not on the stack.
     OldRepairsGo,
     /// Rows go, and the part at this place has read no record.

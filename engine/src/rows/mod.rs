@@ -16,6 +16,7 @@ pub(crate) mod accumulate;
 mod batches;
 mod bounded_map;
 mod bounded_table;
+mod digest;
 mod external_sort;
 mod key;
 mod key_set;
@@ -34,6 +35,7 @@ pub(crate) use batches::{
 };
 pub(crate) use bounded_map::BoundedMap;
 pub(crate) use bounded_table::BoundedTable;
+pub(crate) use digest::{Digest, DigestColumn};
 pub(crate) use external_sort::{
     Block, BlockVisit, DiskSpace, DiskTable, ExternalSort, Gathered, Origin, Run, RunGroup, Runs,
     Slices, SortLayout, SortedRanges,

@@ -3,10 +3,18 @@
 //! The rows of a Delta table have no order, and `OPTIMIZE` moves them without changing one. So a
 //! step that has only their arrival to go by is refused. Where a step has an order, the table's rows
 //! are sorted by all their values first, so that ties end the same way in every run.
+//!
+//! Files have an order, but their names may not tell it. A request then compares the results of several.
 
-use rulefold_rules::view::{Fold, Measure, Operation, Positional, Step, Window};
+use std::sync::Mutex;
 
-use crate::error::Error;
+use rulefold_rules::model::{EnrichmentId, ViewId};
+use rulefold_rules::view::{Fold, Measure, Operation, Positional, Relation, Step, Window};
+
+use super::Reader;
+use crate::error::{Error, Result};
+use crate::rows::{Digest, DigestColumn};
+use crate::runtime::locked;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Arrival {
@@ -46,6 +54,46 @@ impl Arrival {
             _ => self,
         }
     }
+}
+
+impl Reader<'_> {
+    /// Whether the order of its inputs may change these fields of a view, and not just the order of its rows.
+    pub fn goes_by_arrival(&self, view: ViewId, is_read: &dyn Fn(usize) -> bool) -> bool {
+        goes_by_arrival(&self.plan(&self.definition().view(view).relation, is_read))
+    }
+
+    /// The plan of the rows that an enrichment matches, if the order of their inputs may change them.
+    pub fn source_that_goes_by_arrival(&self, enrichment: EnrichmentId) -> Option<Relation> {
+        let checked = &self.definition().enrichments[enrichment];
+        let plan = self.plan(&checked.relation, &|_| true);
+        let mut steps = plan.steps.iter();
+        let source = steps.find_map(|step| step.operation.other_relation())?;
+        goes_by_arrival(source).then(|| source.clone())
+    }
+
+    /// Reads all rows of a planned relation.
+    pub fn digest(&self, plan: &Relation) -> Result<Digest> {
+        let mut columns = Vec::new();
+        for (place, output) in plan.outputs.iter().enumerate() {
+            if let Some(id) = *output {
+                let is_text = plan.columns[id].ty.is_text();
+                columns.push(DigestColumn { place, is_text });
+            }
+        }
+        let whole = Mutex::new(Digest::default());
+        self.drain(self.build(plan)?, &|_| {}, &|_, chunk| {
+            let digest = Digest::of(&chunk.rows, &columns, |_| 0);
+            locked(&whole).add(digest);
+            Ok(())
+        })?;
+        Ok(*locked(&whole))
+    }
+}
+
+fn goes_by_arrival(plan: &Relation) -> bool {
+    let parts = plan.with_parts();
+    let mut steps = parts.iter().flat_map(|part| &part.steps);
+    steps.any(|step| Arrival::Free.before(step) != Arrival::Free)
 }
 
 fn is_ordered(measure: &Measure) -> bool {

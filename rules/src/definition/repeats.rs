@@ -6,38 +6,105 @@ use std::collections::BTreeSet;
 use super::Definition;
 use crate::model::{Dataset, JoinKind, SourceId};
 use crate::program::Given;
-use crate::view::{Operation, Relation};
+use crate::view::{Fold, Id, Operation, Positional, Relation, Window};
 
 /// What the later steps, or the reader of a relation, do with a row that comes twice.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Repeats {
-    pub are_counted: bool,
+    are_counted: bool,
     /// Whether a formula asks for the row's file, and so has chosen what the copy of a file means.
-    pub are_told_by_file: bool,
+    are_told_by_file: bool,
+    /// The columns in which a filter asks for a 1 before anything counts the rows.
+    firsts: BTreeSet<Id>,
 }
 
 impl Repeats {
-    /// The same for the rows that go into this operation.
-    fn before(self, operation: &Operation) -> Repeats {
-        let mut terms = operation.terms().into_iter();
-        let reads_file = terms.any(|term| term.program.givens.contains(&Given::File));
+    pub fn of_reader(are_counted: bool, are_told_by_file: bool) -> Repeats {
         Repeats {
-            are_counted: operation.counts_repeats(self.are_counted),
-            are_told_by_file: self.are_told_by_file || reads_file,
+            are_counted,
+            are_told_by_file,
+            firsts: BTreeSet::new(),
         }
     }
 
-    /// The same for the rows of its second relation.
-    fn beside(self, operation: &Operation) -> Repeats {
+    /// The same for the rows that go into this operation.
+    fn before(&self, operation: &Operation) -> Repeats {
+        let mut terms = operation.terms().into_iter();
+        let reads_file = terms.any(|term| term.program.givens.contains(&Given::File));
+        Repeats {
+            are_counted: self.are_counted_before(operation),
+            are_told_by_file: self.are_told_by_file || reads_file,
+            firsts: self.firsts_before(operation),
+        }
+    }
+
+    fn are_counted_before(&self, operation: &Operation) -> bool {
+        let adds_up = operation.measures().iter().any(|measure| {
+            matches!(
+                measure.fold,
+                Fold::Sum | Fold::Count | Fold::Median | Fold::StringAgg { .. }
+            )
+        });
         match operation {
-            Operation::Union(_) => self,
+            _ if adds_up => true,
+            Operation::Deduplicate { .. } | Operation::Aggregate { .. } | Operation::Pivot(_) => {
+                false
+            }
+            Operation::Window(window) => self.are_counted_in(window),
+            Operation::Limit(rows) => *rows > 1,
+            _ => self.are_counted,
+        }
+    }
+
+    /// A repeat moves the later rows of its group on by one place, unless only the first row is kept.
+    fn are_counted_in(&self, window: &Window) -> bool {
+        let mut keeps_one_row = false;
+        let mut reads_places = window.rows.is_some();
+        for column in &window.positional {
+            let is_first = self.firsts.contains(&column.output);
+            match column.function {
+                Positional::Lead { .. } => return true,
+                Positional::RowNumber if is_first => keeps_one_row = true,
+                Positional::Rank if is_first => {}
+                _ => reads_places = true,
+            }
+        }
+        !keeps_one_row && (reads_places || self.are_counted)
+    }
+
+    fn firsts_before(&self, operation: &Operation) -> BTreeSet<Id> {
+        let mut firsts = self.firsts.clone();
+        match operation {
+            Operation::Filter(term) if term.asks_for_first => firsts.extend(&term.inputs),
+            Operation::Calculate(id, term) if term.is_copy && firsts.contains(id) => {
+                firsts.extend(&term.inputs);
+            }
+            Operation::Filter(_)
+            | Operation::Calculate(..)
+            | Operation::Join(_)
+            | Operation::Sort { .. } => {}
+            _ => firsts.clear(),
+        }
+        firsts
+    }
+
+    /// The same for the rows of its second relation.
+    fn beside(&self, operation: &Operation) -> Repeats {
+        match operation {
+            Operation::Union(_) => Repeats::of_reader(self.are_counted, self.are_told_by_file),
             Operation::Join(join) if !matches!(join.kind, JoinKind::Semi | JoinKind::Anti) => {
-                Repeats {
-                    are_counted: self.are_counted,
-                    are_told_by_file: false,
-                }
+                Repeats::of_reader(self.are_counted, false)
             }
             _ => Repeats::default(),
+        }
+    }
+
+    /// The same in the columns of the view that these rows come from.
+    fn within(self, view: &Relation) -> Repeats {
+        let column_of = |&field: &Id| *view.outputs.get(field)?;
+        Repeats {
+            firsts: self.firsts.iter().filter_map(column_of).collect(),
+            ..self
         }
     }
 }
@@ -59,8 +126,9 @@ impl Definition {
                 Dataset::Source(source) if repeats.are_counted && !repeats.are_told_by_file => {
                     sources.insert(source);
                 }
-                Dataset::View(view) if seen.insert((view, repeats)) => {
-                    waiting.push((&self.view(view).relation, repeats));
+                Dataset::View(view) if seen.insert((view, repeats.clone())) => {
+                    let inner = &self.view(view).relation;
+                    waiting.push((inner, repeats.within(inner)));
                 }
                 _ => {}
             }

@@ -62,6 +62,8 @@ pub struct Term {
     pub label: String,
     /// Whether the planner has moved it away from that step.
     pub(crate) has_moved: bool,
+    /// Whether it is a condition that, of the numbers from 1 on, only a 1 in its only input meets.
+    pub(crate) asks_for_first: bool,
 }
 
 /// The rows of a dataset, and the steps that they pass through. The checker makes a relation as it
@@ -152,7 +154,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    fn measures(&self) -> Vec<&Measure> {
+    pub(crate) fn measures(&self) -> Vec<&Measure> {
         match self {
             Operation::Aggregate { measures, .. } => measures.iter().collect(),
             Operation::Window(window) => window.measures().collect(),
@@ -162,25 +164,6 @@ impl Operation {
             }
             Operation::Pivot(pivot) => pivot.sums.iter().map(|sum| &sum.measure).collect(),
             _ => Vec::new(),
-        }
-    }
-
-    /// Whether a row that comes twice changes a figure. `counts_later` says so of the rows that it gives.
-    pub fn counts_repeats(&self, counts_later: bool) -> bool {
-        let mut measures = self.measures().into_iter();
-        let counts = measures.any(|measure| {
-            matches!(
-                measure.fold,
-                Fold::Sum | Fold::Count | Fold::Median | Fold::StringAgg { .. }
-            )
-        });
-        match self {
-            Operation::Deduplicate { .. } | Operation::Aggregate { .. } | Operation::Pivot(_) => {
-                counts
-            }
-            Operation::Window(window) if window.tells_repeats_apart() => counts,
-            Operation::Limit(0 | 1) => false,
-            _ => counts || counts_later,
         }
     }
 

@@ -117,16 +117,6 @@ impl Window {
         self.positional.iter().map(reach).fold(0, usize::max)
     }
 
-    /// Whether two equal rows get different values, by which a later step can drop one of them.
-    pub fn tells_repeats_apart(&self) -> bool {
-        self.positional.iter().any(|column| {
-            matches!(
-                column.function,
-                Positional::RowNumber | Positional::Lag { .. } | Positional::Lead { .. }
-            )
-        })
-    }
-
     /// Whether it has a `STRING_AGG`, whose result may be far larger than the rows that it is for.
     pub fn joins_texts(&self) -> bool {
         self.measures()

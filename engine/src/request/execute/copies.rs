@@ -73,13 +73,9 @@ impl Running<'_> {
             .map(|file| (&file.name, &file.fingerprint))
             .collect();
         let definition = &catalog.workspace.definition;
-        let repeats = Repeats {
-            are_counted: catalog.model().stores[self.plan.target].accumulates(),
-            are_told_by_file: definition.plans[part.load]
-                .program
-                .givens
-                .contains(&Given::File),
-        };
+        let are_counted = catalog.model().stores[self.plan.target].accumulates();
+        let givens = &definition.plans[part.load].program.givens;
+        let repeats = Repeats::of_reader(are_counted, givens.contains(&Given::File));
         let mut warnings = Vec::new();
         for source in definition.sources_added_up(&definition.view(view).relation, repeats) {
             let files = files_of(catalog, source)?;

@@ -106,6 +106,9 @@ impl<'a> Running<'a> {
             )));
             self.has_read_as_planned = false;
         }
+        if enricher.skipped().is_none() {
+            self.check_order_in_enrichment(run, &catalog)?;
+        }
         Ok(ReadyRun {
             run,
             enricher,

@@ -10,6 +10,7 @@ mod commit;
 mod copies;
 mod deliveries;
 mod enriching;
+mod file_order;
 mod history;
 mod last_read;
 mod part;

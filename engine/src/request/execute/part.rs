@@ -90,17 +90,23 @@ impl<'a> Running<'a> {
         let part = &self.plan.parts[place];
         let catalog = self.catalog_of_input(part)?.pinning_files();
         let summed = &catalog.workspace.definition.plans[part.load].summed_inputs;
-        let reader = Reader::new(&catalog, Some(part.request))
-            .on_missing_files(missing_files)
-            .summing(summed);
-        let output = reader.read(dataset, &transform.fields(), |rows| {
-            transform.run(rows, &HeldKeys::default())
-        })?;
+        let run = |catalog: &Catalog<'a>| {
+            let reader = Reader::new(catalog, Some(part.request))
+                .on_missing_files(missing_files)
+                .summing(summed);
+            reader.read(dataset, &transform.fields(), |rows| {
+                transform.run(rows, &HeldKeys::default())
+            })
+        };
+        let output = run(&catalog)?;
         if let Dataset::View(view) = dataset
             && output.abort.is_none()
         {
             self.note_files_of_view(part, view, &catalog)?;
             self.check_copies_in_view(part, view, &catalog)?;
+            if !output.has_failed(part.stack.tolerated) {
+                self.check_order_in_view(part, view, &catalog, &output, run)?;
+            }
         }
         Ok(output)
     }

@@ -24,9 +24,6 @@ impl Running<'_> {
                 GuardCondition::RowsGo => effect.lost_keys > 0,
                 GuardCondition::RowsGoOrChange => effect.lost_keys + effect.updated > 0,
                 GuardCondition::RowsCome => effect.inserted > 0,
-                GuardCondition::RecordsOverwrite => {
-                    effect.overwrites.most() + self.results.overwrites.most() > 0
-                }
                 GuardCondition::OldRepairsGo => self.stacks_old_records_anew()?,
                 GuardCondition::RowsGoAndEmpty { part } => {
                     effect.lost_keys > 0 && self.results.records_read[part] == 0

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::post::{Alternative, ShareSource};
 use crate::request::order::need_of_order;
 use crate::request::plan::{Doubt, DoubtKind, Guard, GuardCondition};
-use crate::source::{SourceFile, Supplier, first_of_twins};
+use crate::source::{SourceFile, Supplier};
 use crate::table::{Delivery, DeliveryId, FileOrigin};
 
 /// A changed file that is taken for a correction, although its source has no `on_change`.
@@ -70,28 +70,6 @@ impl Planner<'_> {
             alternative,
             names: chains.names,
         });
-        Ok(())
-    }
-
-    /// A view does not tell which file a row is from. So where its files' names tell no order, no record
-    /// may overwrite another.
-    pub(super) fn guard_order_of_view(&mut self, id: LoadId) -> Result<()> {
-        let load = self.load(id);
-        let has_several_groups = self.definition.plans[id].program.groups.len() > 1;
-        if !load.order.is_empty() || has_several_groups || self.schema.kind == Kind::Staging {
-            return Ok(());
-        }
-        for source in &self.definition.streamed_sources(load.source) & &self.sources_of_view(id) {
-            let settings = &self.definition.model.sources[source];
-            if settings.file_order.is_some() || self.catalog.is_database(source) {
-                continue;
-            }
-            let files = first_of_twins(&self.listing.files(source)?);
-            if let Some(refusal) = refusal_of_untold_order(&settings.name.text, &files) {
-                let condition = GuardCondition::RecordsOverwrite;
-                self.draft.guards.push(Guard { condition, refusal });
-            }
-        }
         Ok(())
     }
 
@@ -266,17 +244,24 @@ impl UnsureChange {
     }
 }
 
-/// `None` if the names of these files of a source, which are sorted by them, tell their order.
-pub(super) fn refusal_of_untold_order(source: &str, files: &[SourceFile]) -> Option<String> {
-    let is_untold = |pair: &&[SourceFile]| {
-        matches!(pair[1].supplier, Supplier::Disk)
-            && !tell_their_order(&pair[0].name, &pair[1].name)
+/// Cuts files that are sorted by name wherever two neighbours do not tell their order.
+pub(in crate::request) fn ordered_stretches(files: &[SourceFile]) -> Vec<&[SourceFile]> {
+    let is_told = |first: &SourceFile, second: &SourceFile| {
+        !matches!(second.supplier, Supplier::Disk) || tell_their_order(&first.name, &second.name)
     };
-    let pair = files.windows(2).find(is_untold)?;
-    Some(order_refusal(
-        source,
-        &format!("{} and {}", pair[0].name, pair[1].name),
-    ))
+    files.chunk_by(is_told).collect()
+}
+
+/// `None` if the names of these files of a source, which are sorted by them, tell their order.
+pub(in crate::request) fn refusal_of_untold_order(
+    source: &str,
+    files: &[SourceFile],
+) -> Option<String> {
+    let [[.., first], [second, ..], ..] = ordered_stretches(files)[..] else {
+        return None;
+    };
+    let names = format!("{} and {}", first.name, second.name);
+    Some(order_refusal(source, &names))
 }
 
 pub(in crate::request) fn order_refusal(source: &str, files: &str) -> String {

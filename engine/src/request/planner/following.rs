@@ -282,7 +282,6 @@ impl Planner<'_> {
                 passed_deletion = self.deletion_passed_by_extract(load, &last)?;
             }
             self.note_arrivals(load)?;
-            self.guard_order_of_view(load)?;
             content = Content::View {
                 files: self.files_to_take(load, &files),
                 tables: self.delta_positions(load)?,

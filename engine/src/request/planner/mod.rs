@@ -83,7 +83,9 @@ use rulefold_rules::model::{
 };
 
 pub(super) use self::delta_tables::cause_of_gap;
-pub(super) use self::doubts::{change_refusal, order_refusal};
+pub(super) use self::doubts::{
+    change_refusal, order_refusal, ordered_stretches, refusal_of_untold_order,
+};
 pub(crate) use self::jobs::jobs_of_rebuild;
 use self::ledger::Ledger;
 pub(crate) use self::listing::{Listing, LiveListing};

@@ -416,9 +416,6 @@ impl Planner<'_> {
         replaces.extend(gone);
 
         self.guard_empty_sources(id);
-        if !is_replay {
-            self.guard_order_of_view(id)?;
-        }
         let mut part = self.part(id, input.selection, &delivery)?;
         part.action = Action::Replace;
         part.deliveries[0].replaces = replaces;

@@ -12,7 +12,7 @@ use crate::diagnostic::Span;
 use crate::model::{Derivation, Exit, Field, Named};
 use crate::program::flow;
 use crate::program::{Act, Expr, Group, Node, Output, Program};
-use crate::syntax::{Form, Formula, Name, Script, parse_formula};
+use crate::syntax::{Comparison, Form, Formula, Name, Script, parse_formula};
 use crate::value::{Conversion, Type};
 use crate::view::{Id, Operation, Risk, Term};
 
@@ -114,6 +114,7 @@ impl Builder<'_> {
             text: spec.text,
             label: self.label.clone(),
             has_moved: false,
+            asks_for_first: false,
         };
         (term, field)
     }
@@ -191,7 +192,10 @@ impl Builder<'_> {
                 waiting.extend(parts.iter().rev());
             } else {
                 let spec = self.spec(self.owner, formula);
-                terms.push(self.term(spec, |checker| checker.condition(formula)));
+                terms.push(Term {
+                    asks_for_first: asks_for_first(formula),
+                    ..self.term(spec, |checker| checker.condition(formula))
+                });
             }
         }
         terms
@@ -251,6 +255,23 @@ impl Checker<'_> {
                 .filter(|_| field.ty.scale() == Some(0)),
         }
     }
+}
+
+/// Whether a condition is `n = 1`, `1 = n`, `n <= 1` or `n < 2`.
+fn asks_for_first(condition: &Formula) -> bool {
+    let Form::Compare(left, comparison, right) = &condition.form else {
+        return false;
+    };
+    let number = match (&left.form, comparison, &right.form) {
+        (Form::Field { .. }, _, Form::Literal(number))
+        | (Form::Literal(number), Comparison::Equal, Form::Field { .. }) => number,
+        _ => return false,
+    };
+    number.ty == Type::Integer
+        && matches!(
+            (comparison, number.cell.get()),
+            (Comparison::Equal | Comparison::LessOrEqual, 1) | (Comparison::Less, 2)
+        )
 }
 
 /// Whether a term's program does nothing but give its only input.
