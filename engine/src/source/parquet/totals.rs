@@ -11,10 +11,12 @@
 //!
 //! A source that skips totals expects some, so all its rows are looked at before any is read.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
+use rayon::prelude::*;
 use rulefold_rules::model::Totals;
 use rulefold_rules::value::Type;
 
@@ -165,10 +167,15 @@ impl ParquetFile {
         let looks_at_all = skips || self.row_count() <= 2 * EDGE_ROWS;
         let mut places = self.columns_in_order();
         places.retain(|&place| self.is_text(place) && copier.file.columns.contains(&Some(place)));
-        let texts = self.text_columns(&places, looks_at_all);
+        let ends = if looks_at_all {
+            None
+        } else {
+            Some(self.texts_at_ends(&places))
+        };
+        let texts = text_columns(&places, ends.as_deref());
         // The copy meets the same error, and knows its row.
         let has_signs = self
-            .has_signs_of_totals(&copier, &texts, looks_at_all)
+            .has_signs_of_totals(&copier, &texts, ends.as_deref())
             .unwrap_or(true);
         if has_signs && skips {
             return copy();
@@ -190,52 +197,42 @@ impl ParquetFile {
     }
 
     /// Both ends of a file that has more rows than those.
-    fn ends(&self) -> Selection {
+    fn ends(&self) -> [Range<u64>; 2] {
         let rows = self.row_count();
-        vec![0..EDGE_ROWS, rows - EDGE_ROWS..rows]
+        [0..EDGE_ROWS, rows - EDGE_ROWS..rows]
     }
 
-    /// The columns of text at these places, as the file's ends show them.
-    fn text_columns(&self, places: &[usize], looks_at_all: bool) -> Vec<TextColumn> {
-        let mut words = vec![[0; 2]; places.len()];
-        let mut has_only_units = vec![true; places.len()];
-        let ends = if looks_at_all {
-            Vec::new()
-        } else {
-            self.ends()
-        };
-        for (side, end) in ends.into_iter().enumerate() {
+    /// One for each of these places. A column's dictionary must be decoded for each end, so threads share that.
+    fn texts_at_ends(&self, places: &[usize]) -> Vec<[TextsAtEnd; 2]> {
+        let at_end = |place: usize, end: Range<u64>| {
+            let mut found = TextsAtEnd::default();
+            let column = self.with_columns(&[place]);
+            let outcome = column.for_each_batch(&Vec::from([end]), |arrays| {
+                arrays.iter().flatten().for_each(|array| found.add(array));
+                Ok(true)
+            });
             // What is wrong with an end is met again when that is searched.
-            _ = self
-                .with_columns(places)
-                .for_each_batch(&Vec::from([end]), |arrays| {
-                    for (column, array) in arrays.iter().flatten().enumerate() {
-                        words[column][side] += count_of_all(array);
-                        has_only_units[column] &= are_units(array);
-                    }
-                    Ok(true)
-                });
-        }
-        let ordinary = column_with_ordinary_all(words.into_iter(), [EDGE_ROWS as usize; 2]);
-        let text_column = |column: usize| TextColumn {
-            place: places[column],
-            seeks_all: Some(column) != ordinary,
-            has_only_units: has_only_units[column],
+            found.has_sign |= outcome.is_err();
+            found
         };
-        (0..places.len()).map(text_column).collect()
+        let [top, bottom] = self.ends();
+        let at_both = |&place: &usize| {
+            let ends = rayon::join(
+                || at_end(place, top.clone()),
+                || at_end(place, bottom.clone()),
+            );
+            ends.into()
+        };
+        places.par_iter().map(at_both).collect()
     }
 
+    /// Without `ends`, it looks at all rows.
     fn has_signs_of_totals(
         &self,
         copier: &Copier,
         text_columns: &[TextColumn],
-        looks_at_all: bool,
+        ends: Option<&[[TextsAtEnd; 2]]>,
     ) -> Result<bool> {
-        let mut selection = if looks_at_all {
-            self.all_rows()
-        } else {
-            self.ends()
-        };
         let texts = &places_of(text_columns);
         let mut labels = self.labels(copier.cells, copier.wanted);
         labels.extend(texts.first());
@@ -244,12 +241,16 @@ impl ParquetFile {
             .iter()
             .chain(texts)
             .any(|&place| self.may_have_blanks(place));
-        if !has_blanks && !self.has_word_or_caption(texts, &selection)? {
+        let Some(ends) = ends else {
+            return Ok(has_blanks || self.has_word_or_caption(texts)?);
+        };
+        if !has_blanks && !ends.iter().flatten().any(|end| end.has_sign) {
             return Ok(false);
         }
-        if looks_at_all || self.has_row_without_labels(&labels)? {
+        if self.has_row_without_labels(&labels)? {
             return Ok(true);
         }
+        let mut selection = Selection::from(self.ends());
         let mut rare = Vec::new();
         let mut columns_for_all = Vec::new();
         for (column, &place) in copier.file.columns.iter().flatten().enumerate() {
@@ -324,19 +325,52 @@ impl ParquetFile {
         Ok(strongest)
     }
 
-    /// Whether these columns of text have a word for totals or a caption in these rows.
-    fn has_word_or_caption(&self, texts: &[usize], rows: &Selection) -> Result<bool> {
-        let has_sign = |array: &ArrayRef| {
-            let mut values = array.as_string_opt::<i32>().into_iter().flatten().flatten();
-            has_word(array) || values.any(|text| has_caption(&[text]) || names_all(text.as_bytes()))
-        };
+    /// Whether these columns of text have a word for totals or a caption in any row.
+    fn has_word_or_caption(&self, texts: &[usize]) -> Result<bool> {
         let mut is_found = false;
-        self.with_columns(texts).for_each_batch(rows, |arrays| {
-            is_found = arrays.iter().flatten().any(has_sign);
-            Ok(!is_found)
-        })?;
+        self.with_columns(texts)
+            .for_each_batch(&self.all_rows(), |arrays| {
+                is_found = arrays.iter().flatten().any(has_sign);
+                Ok(!is_found)
+            })?;
         Ok(is_found)
     }
+}
+
+/// What a column of text has at one end of a file.
+#[derive(Clone, Copy, Default)]
+struct TextsAtEnd {
+    /// How many of its values are the word All.
+    words: usize,
+    has_other_than_units: bool,
+    has_sign: bool,
+}
+
+impl TextsAtEnd {
+    fn add(&mut self, array: &ArrayRef) {
+        self.words += count_of_all(array);
+        self.has_other_than_units |= !are_units(array);
+        self.has_sign |= has_sign(array);
+    }
+}
+
+/// Whether one of the values is a word for totals or a caption.
+fn has_sign(array: &ArrayRef) -> bool {
+    let mut values = array.as_string_opt::<i32>().into_iter().flatten().flatten();
+    has_word(array) || values.any(|text| has_caption(&[text]) || names_all(text.as_bytes()))
+}
+
+/// The columns of text at these places, as the file's ends show them if those were looked at.
+fn text_columns(places: &[usize], ends: Option<&[[TextsAtEnd; 2]]>) -> Vec<TextColumn> {
+    let ends_of = |column: usize| ends.map_or(Default::default(), |ends| ends[column]);
+    let words = (0..places.len()).map(|column| ends_of(column).map(|end| end.words));
+    let ordinary = column_with_ordinary_all(words, [EDGE_ROWS as usize; 2]);
+    let text_column = |column: usize| TextColumn {
+        place: places[column],
+        seeks_all: Some(column) != ordinary,
+        has_only_units: !ends_of(column).iter().any(|end| end.has_other_than_units),
+    };
+    (0..places.len()).map(text_column).collect()
 }
 
 fn places_of(texts: &[TextColumn]) -> Vec<usize> {
