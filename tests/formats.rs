@@ -118,6 +118,32 @@ fn a_rebuild_keeps_a_follower_of_format_1_between_the_files_that_came_before_and
 }
 
 #[test]
+fn a_rebuild_keeps_the_months_that_a_snapshot_of_format_1_has_left_behind() {
+    for (store, loads, all) in [
+        ("edited", "edited notes", "1,10 2,20 9,1"),
+        ("rebuilt", "rebuilt remarks", "1,10 2,20 9,1"),
+        ("turned", "turned", "1,10 2,20 3,30"),
+    ] {
+        let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-periods"));
+        let rebuild = format!("run {loads} --rebuild");
+        sandbox.fails(&rebuild, 1, &["--keep-missing", "--force"]);
+        sandbox.ok(&format!("{rebuild} --keep-missing"));
+        assert_eq!(rows(&sandbox, store), all);
+        sandbox.ok(&format!("{rebuild} --force"));
+        assert_eq!(rows(&sandbox, store), all["1,10 ".len()..]);
+    }
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-periods"));
+    sandbox.write("plan.csv", "month,amount\n");
+    edit(
+        &sandbox,
+        "slice = { month = 5 }",
+        "slice = { month = 5 }, allow_empty = true",
+    );
+    sandbox.ok("run steady comments --rebuild");
+    assert_eq!(rows(&sandbox, "steady"), "9,1");
+}
+
+#[test]
 fn a_compressed_file_of_format_1_is_known_when_it_is_unpacked() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-months"));
     sandbox.ok("run");

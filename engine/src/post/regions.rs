@@ -89,6 +89,10 @@ impl Region {
         self.last_files(rows).iter().map(Option::is_some).collect()
     }
 
+    pub fn covers_all(&self, rows: &Batch) -> bool {
+        !self.covers(rows).contains(&false)
+    }
+
     pub fn covers_any(&self, rows: &Batch) -> bool {
         self.covers(rows).contains(&true)
     }

@@ -6,7 +6,7 @@
 //! were meant and upgraded whenever they are read, which keeps every old version readable, and makes
 //! a migration that is cut off impossible.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
 use rulefold_rules::value::{Heap, Spelling, Type, parse};
@@ -59,6 +59,9 @@ struct Feed {
     /// Whether it read nothing but stores, although it has no position.
     #[serde(default)]
     is_repeatable: bool,
+    /// Whether it has read other files as a snapshot. With a scope or a slice, it has kept their rows.
+    #[serde(skip)]
+    had_other_files: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -130,7 +133,11 @@ impl Commit {
 impl Facts {
     /// `rest` is what the commit of this version says in the same words as later formats.
     pub(super) fn apply(&mut self, commit: Commit, rest: CommitMetadata, version: u64) {
-        if let Some(restored) = commit.restores {
+        if let Some(mut restored) = commit.restores {
+            for (name, feed) in &mut restored.feeds {
+                // The later feed may have had the other files only since, but nothing tells that.
+                feed.had_other_files = self.feeds.get(name).is_some_and(|it| it.had_other_files);
+            }
             *self = restored;
         }
         for (name, update) in commit.feeds {
@@ -138,12 +145,13 @@ impl Facts {
             let Some(FeedUpdate { mut feed, extends }) = update else {
                 continue;
             };
-            if let Some(mut earlier) = earlier
-                && extends
-            {
-                earlier.files.extend(feed.files);
-                feed.files = earlier.files;
-                feed.cursor = feed.cursor.or(earlier.cursor);
+            match earlier {
+                Some(earlier) if extends => feed.extend(earlier),
+                Some(earlier) if feed.mode == Mode::Snapshot => {
+                    feed.had_other_files =
+                        earlier.had_other_files || !feed.has_all_files_of(&earlier);
+                }
+                _ => {}
             }
             self.feeds.insert(name, feed);
         }
@@ -310,6 +318,20 @@ impl Delivery {
 }
 
 impl Feed {
+    /// Puts it on top of the same load's earlier feed.
+    fn extend(&mut self, earlier: Feed) {
+        let later_files = std::mem::replace(&mut self.files, earlier.files);
+        self.files.extend(later_files);
+        self.cursor = self.cursor.take().or(earlier.cursor);
+        self.had_other_files = earlier.had_other_files;
+    }
+
+    fn has_all_files_of(&self, earlier: &Feed) -> bool {
+        let own: HashSet<&String> = self.files.values().map(|it| &it.fingerprint).collect();
+        let mut taken = earlier.files.values();
+        taken.all(|file| own.contains(&file.fingerprint))
+    }
+
     fn contents(&self) -> Vec<Content> {
         let is_from_stores = self.position.is_some() || self.is_repeatable;
         let files = self.files.iter().map(|(name, file)| file.upgraded(name));
@@ -339,8 +361,9 @@ impl Feed {
         }
         let mut contents = Vec::new();
         for (file, old) in files.zip(self.files.values()) {
-            // Earlier versions of the file are in the rows too, and cannot be read again.
-            if old.versions > 1 {
+            // Earlier versions of the file are in the rows too, and cannot be read again. The files that
+            // the load has read as a snapshot count as those of its first.
+            if old.versions > 1 || (self.had_other_files && contents.is_empty()) {
                 contents.push(Content::File(TakenFile {
                     changed: None,
                     fingerprint: String::new(),

@@ -16,9 +16,8 @@ use super::jobs::{enrichments_of, loads_into};
 use super::names::name_key;
 use super::rereading::Locator;
 use crate::error::{Error, Result};
-use crate::post::Region;
 use crate::request::plan::{Guard, GuardCondition, Reason, RecomputeCause};
-use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenFile, TakenWith};
+use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenFile};
 
 /// The new deliveries of the mixed fold's files in their order, each after the version that has taken it.
 pub(super) type OldFiles = Vec<(u64, DeliveryId)>;
@@ -35,7 +34,7 @@ impl Planner<'_> {
         delivery.fold == Some(DeliveryId::MIGRATED) && self.has_mixed_fold()
     }
 
-    fn mixed_refusal(&self, what: &str) -> Error {
+    pub(super) fn mixed_refusal(&self, what: &str) -> Error {
         Error::failed(format!(
             "{what}, but an earlier release has loaded `{}` and has not kept which rows are whose; use `run --rebuild` once",
             self.table.name
@@ -118,8 +117,9 @@ impl Planner<'_> {
                 .load
                 .as_ref()
                 .and_then(|load| first_posts.get(load));
-            if let Some(version) =
-                first_post.filter(|_| keeps_its_place && self.ledger.is_new(delivery.id))
+            if keeps_its_place
+                && self.ledger.is_new(delivery.id)
+                && let Some(version) = first_post
                 && let Some((_, later)) = old_files.iter().find(|(taken, _)| taken > version)
             {
                 moving.push((delivery.id, *later));
@@ -212,77 +212,6 @@ impl Planner<'_> {
             }
         }
         Ok(loads)
-    }
-
-    /// A snapshot of format 1 replaced all rows in its slice. So those are its own, unless another
-    /// load has changed one since its last run.
-    pub(super) fn check_slice_was_its_own(&self, load: LoadId, context: &TakenWith) -> Result<()> {
-        let key = self.key_of(load);
-        // Once it has run in this format, it has found that out already.
-        let has_run_since = self
-            .history
-            .deliveries
-            .iter()
-            .any(|delivery| delivery.is_of(&key) && delivery.fold.is_none());
-        if has_run_since {
-            return Ok(());
-        }
-        let refusal = || {
-            self.mixed_refusal(&format!(
-                "the snapshot `{key}` must replace its own rows, and leave those of other loads"
-            ))
-        };
-        let slice = Region::of_slice(self.catalog.with_context(context)?.slice_of(load)?);
-        for posted in self.history.requests.iter().rev() {
-            let entry = self.table.entry(posted.version)?;
-            let loads: Vec<&String> = entry.loads().collect();
-            if loads.contains(&&key) && loads.len() == 1 {
-                break;
-            }
-            if loads.is_empty() || !entry.writes_into_migrated(self.history) {
-                continue;
-            }
-            if posted.version < self.table.state.keeps_from || loads.len() > 1 {
-                // A rebuild or a vacuum has left no trace of who wrote where. The rules may still tell.
-                return if self.others_stay_outside(load, context)? {
-                    Ok(())
-                } else {
-                    Err(refusal())
-                };
-            }
-            for file in self.table.change_files(posted)? {
-                if slice.covers_any(&self.table.read_changes(&file, &self.schema)?) {
-                    return Err(refusal());
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether the rules of every other load keep its rows out of this one's slice.
-    fn others_stay_outside(&self, load: LoadId, context: &TakenWith) -> Result<bool> {
-        let slice = self.catalog.with_context(context)?.slice_of(load)?;
-        for (_, other) in
-            loads_into(self.definition, self.target).filter(|&(_, other)| other != load)
-        {
-            let groups = &self.definition.plans[other].program.groups;
-            let other_slice = self.catalog.slice_of(other).unwrap_or_default();
-            let stays_outside = slice.iter().any(|(field, value)| {
-                let has_other_slice = other_slice
-                    .iter()
-                    .any(|(own, other)| own == field && other != value);
-                let is_other_constant =
-                    |output: &Output| matches!(output, Output::Constant(other) if other != value);
-                has_other_slice
-                    || groups
-                        .iter()
-                        .all(|group| is_other_constant(&group.outputs[*field]))
-            });
-            if !stays_outside {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     /// Whether the rules could give a NULL another fate than in format 1: find a row by it, or reject

@@ -46,6 +46,7 @@ mod listing;
 mod lost_rows;
 mod merged_reads;
 mod migrated;
+mod migrated_slices;
 mod missing;
 mod names;
 mod other_values;

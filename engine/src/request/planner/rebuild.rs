@@ -115,20 +115,18 @@ impl Planner<'_> {
         let model = &self.definition.model;
         let locator = Locator::new(model, self.listing, model.sources.ids());
         let mut lost = Reasons::new();
-        for member in self.ledger.members(DeliveryId::MIGRATED) {
+        // They stand in the order of their loads' names, which says nothing.
+        let stored: Vec<Delivery> = self.ledger.members(DeliveryId::MIGRATED).cloned().collect();
+        for member in &stored {
             let load = loads.iter().find(|&&load| member.is_of(&self.key_of(load)));
             let is_retired = member
                 .load
                 .as_ref()
                 .is_some_and(|name| self.is_retired(name));
-            let is_partial = load.is_some_and(|&load| {
-                let load = self.load(load);
-                let has_periods = load
-                    .slice
-                    .iter()
-                    .any(|field| matches!(field.value, SliceValue::Parameter(_)));
-                has_periods || !load.scope.is_empty()
-            });
+            let is_partial = match load {
+                Some(&load) => self.has_periods(load) || self.keeps_other_slices(load)?,
+                None => false,
+            };
             let keeps_earlier_rows =
                 matches!(member.content, Content::Query { .. } | Content::Accumulated);
             match &member.content {
@@ -158,8 +156,6 @@ impl Planner<'_> {
             missing.insert(DeliveryId::MIGRATED, reasons(lost.into_iter().collect()));
             return Ok(None);
         }
-        // The members stand in the order of their loads' names, which says nothing.
-        let stored: Vec<Delivery> = self.ledger.members(DeliveryId::MIGRATED).cloned().collect();
         let members: BTreeSet<DeliveryId> = stored.iter().map(|member| member.id).collect();
         self.ledger.remove(&members);
         let old_files = self.list_old_files_in_order(&stored, loads, &locator)?;
@@ -168,6 +164,13 @@ impl Planner<'_> {
                 .retain_deliveries(|id| id.is_some_and(|id| !members.contains(&id)))?;
         }
         Ok(Some(old_files))
+    }
+
+    /// Whether a run of the load replaces only some of its rows.
+    fn has_periods(&self, load: LoadId) -> bool {
+        let load = self.load(load);
+        let mut values = load.slice.iter().map(|field| &field.value);
+        values.any(|value| matches!(value, SliceValue::Parameter(_))) || !load.scope.is_empty()
     }
 
     /// What a departed load has contributed goes, if its records are at hand for other loads.
