@@ -93,17 +93,14 @@ class Connection(socketserver.BaseRequestHandler):
         with suppress(OSError), socket.create_connection(self.server.behind) as behind:
             for end in [self.request, behind]:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self.pass_replies, args=[behind], daemon=True).start()
+            # The thread may outlive this call, and the number of a closed socket goes to the next connection.
+            own_ends = [behind.dup(), self.request.dup()]
+            threading.Thread(target=pass_replies, args=own_ends, daemon=True).start()
             try:
                 while (call := read_call(self.request)) and self.serve(call, behind):
                     pass
             finally:
                 behind.shutdown(socket.SHUT_RDWR)
-
-    def pass_replies(self, behind: socket.socket) -> None:
-        with suppress(OSError), behind.dup() as source, self.request.dup() as target:
-            move(source, target, 1 << 62)
-            target.shutdown(socket.SHUT_RDWR)
 
     def serve(self, call: Call, behind: socket.socket) -> bool:
         """Gives whether the connection goes on."""
@@ -131,6 +128,12 @@ class Connection(socketserver.BaseRequestHandler):
         with socket.create_connection(self.server.behind) as behind, behind.makefile("rb") as reply:
             behind.sendall(last_call.head() + body)
             return reply.read()
+
+
+def pass_replies(server: socket.socket, client: socket.socket) -> None:
+    with suppress(OSError), server, client:
+        move(server, client, 1 << 62)
+        client.shutdown(socket.SHUT_RDWR)
 
 
 def read_call(client: socket.socket) -> Call | None:
