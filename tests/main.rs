@@ -38,6 +38,5 @@ mod trace;
 mod unchanged;
 mod vacuum;
 mod view_files;
-mod view_order;
 mod views;
 mod workbooks;

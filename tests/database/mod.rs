@@ -1,8 +1,10 @@
 //! PostgreSQL as a source and as a publication. `.ci/postgres cargo test database -- --ignored` runs these.
 
 #[cfg(unix)]
+mod changed_rows;
 mod connecting;
 mod cursors;
+mod feed;
 mod history;
 mod older_rows;
 mod publishing;

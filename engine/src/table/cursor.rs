@@ -63,6 +63,9 @@ pub(crate) struct TakenRows {
     /// The hashes of all rows up to `behind`. Empty if the source ignores their changes.
     #[serde(default)]
     pub blocks: Vec<HashBlock>,
+    /// Whether `--force` has gone on without some changes, which those hashes then no longer show.
+    #[serde(default)]
+    pub has_passed_changes: bool,
 }
 
 /// All rows with one value of the cursor.
@@ -192,9 +195,13 @@ impl Tally {
         self.values = self.values.wrapping_sub(row.whole());
     }
 
+    pub fn has_columns_of(self, other: Tally) -> bool {
+        self.columns == other.columns
+    }
+
     /// If other columns were read of the rows, only their cursors can be compared.
     pub fn is_like(self, other: Tally) -> bool {
-        let has_other_values = self.columns == other.columns && self.values != other.values;
+        let has_other_values = self.has_columns_of(other) && self.values != other.values;
         self.rows == other.rows && self.sum == other.sum && !has_other_values
     }
 }

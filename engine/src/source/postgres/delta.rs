@@ -412,13 +412,25 @@ impl DeltaRead<'_> {
         let mut reached = request.since.map(|since| since.value.clone());
         let mut rereads = Vec::new();
         if let (Some(mut dealer), Some(rebuild)) = (dealer, request.rebuild) {
+            let is_unchecked =
+                sifted.rows.has_passed_changes || request.database.ignores_older_changes;
             if rebuild.forgets_lost {
+                sifted.rows.has_passed_changes = false;
                 sifted.rows.count = sifted.rows.present();
                 sifted.rows.gone.clear();
                 reached = dealer.end_at_last_row();
             }
             let taken = request.since.and_then(Since::most_taken);
             rereads = dealer.finish(taken.is_some_and(|taken| taken <= sifted.still_there))?;
+            for reread in &mut rereads {
+                reread.is_unchecked = is_unchecked;
+            }
+        } else if matches!(
+            sifted.anomaly,
+            Some(Anomaly::OlderChanged(_) | Anomaly::OlderReplaced { .. })
+        ) {
+            // These rows are only stored if the load is told to go on.
+            sifted.rows.has_passed_changes = true;
         }
         let column = self.cursor.name().to_lowercase();
         let end = new.end.clone().or(reached);

@@ -200,7 +200,7 @@ impl Packer {
         if self.hashes.len() + hashes.len() > self.rows_in_block {
             self.close_block()?;
         }
-        self.stored = stored.filter(|_| self.hashes.is_empty());
+        self.stored = if self.hashes.is_empty() { stored } else { None };
         self.hashes.extend(hashes);
         end.clone_into(&mut self.end);
         Ok(())

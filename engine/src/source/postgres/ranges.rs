@@ -37,7 +37,7 @@ pub(crate) struct Reread {
     pub unknown_rows: u64,
     /// Whether a changed row that has gone to another read may be one of its late ones.
     pub may_have_changed_late_row: bool,
-    /// Whether its rows could not be compared with those taken.
+    /// Whether the load's hashes cannot show which of its rows have changed.
     pub is_unchecked: bool,
     /// Of the rows that are not unknown.
     known: Tally,
@@ -49,7 +49,8 @@ impl Reread {
     /// Whether it has just the rows that the read has taken. A row that has changed is not among them,
     /// since it cannot be told from one that has left, and another that was backdated to its value.
     pub fn is_as_taken(&self, taken: Tally) -> bool {
-        !self.is_unchecked && self.unknown_rows == 0 && self.tally.is_like(taken)
+        let is_compared = !self.is_unchecked || self.tally.has_columns_of(taken);
+        is_compared && self.unknown_rows == 0 && self.tally.is_like(taken)
     }
 
     /// Whether it has all the rows that the read has taken, and further ones.

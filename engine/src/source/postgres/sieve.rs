@@ -388,6 +388,7 @@ impl<'a> Sieve<'a> {
                 samples: self.sampler.into_samples(),
                 file_nodes: self.file_nodes,
                 blocks,
+                has_passed_changes: matches!(self.known, Known::Rows(rows) if rows.has_passed_changes),
             },
             has_learnt: has_shrunk
                 || has_first_hashes
