@@ -102,7 +102,7 @@ impl Checker<'_> {
             return unknown.help(format!("the parameter is written `${name}`"));
         }
         let is_keyword = name.key().starts_with("current_") || name.key() == "sysdate";
-        if let Some(advice) = advice_on_name(&name.text).filter(|_| is_keyword) {
+        if is_keyword && let Some(advice) = advice_on_name(&name.text) {
             return unknown.help(advice);
         }
         let unknown = unknown.suggest(&name.text, self.bare_names());

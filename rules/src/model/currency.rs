@@ -60,7 +60,10 @@ fn places_in(name: &Name, model: &Model) -> Result<CurrencyPlaces, Diagnostic> {
         [only] => Some(only),
         _ => store.fields.get_index_of("places").filter(is_count),
     };
-    if let Some(field) = field.filter(|_| is_by_currency && store.validity.is_none()) {
+    if is_by_currency
+        && store.validity.is_none()
+        && let Some(field) = field
+    {
         return Ok(CurrencyPlaces { store: id, field });
     }
     let message = format!("`{name}` is not a store of currencies' decimal places");

@@ -208,7 +208,9 @@ impl Balances {
         unmarked.lines.extend(matched.map(|it| it.line));
 
         // A file of nothing but balances has those for its records.
-        if let Some(wrong) = self.first_wrong().filter(|_| self.has_records) {
+        if self.has_records
+            && let Some(wrong) = self.first_wrong()
+        {
             let complaint = format!(
                 "{} is a balance that the records do not lead to",
                 wrong.description

@@ -186,13 +186,15 @@ impl Margins {
                 "not in each figure, or not to the last place",
             );
             unmarked.failure.get_or_insert(failure);
-        } else if let Some(first) = means.first().filter(|_| means.len() == self.count) {
+        } else if means.len() == self.count
+            && let Some(first) = means.first()
+        {
             unmarked.refuse(&first.place, finding);
             for found in means {
                 unmarked.lines.insert(found.line);
                 unmarked.blanks.push(found.blanks);
             }
-        } else if let Some(first) = means.first().filter(|_| are_most) {
+        } else if are_most && let Some(first) = means.first() {
             let failure = doubtful_total(&first.place, finding, "other such rows do not");
             unmarked.failure.get_or_insert(failure);
         } else if let Some(found) = unchecked.or(bare_ending) {

@@ -334,7 +334,8 @@ impl Walk {
             lacks_label.then_some(Total::Bare)
         };
         self.openings.take(row, caption, total);
-        if let Some(caption) = caption.filter(|_| self.reads_captions)
+        if self.reads_captions
+            && let Some(caption) = caption
             && self.take_captioned(row, &cells, caption)
         {
             return self.subtotals.end_group(&self.running);

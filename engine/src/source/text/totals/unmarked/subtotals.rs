@@ -327,7 +327,9 @@ impl Subtotals {
                 evidence.count(holding);
                 evidence.most_added = evidence.most_added.max(added_records);
                 evidence.keeps_first_label |= !row.lacks_first_label();
-                if let Some(caption) = caption.filter(|_| holding != Holding::Slight) {
+                if holding != Holding::Slight
+                    && let Some(caption) = caption
+                {
                     evidence.note_caption(caption);
                 }
                 evidence.first_sum.get_or_insert_with(|| row.place());

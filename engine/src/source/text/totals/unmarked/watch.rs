@@ -204,13 +204,17 @@ impl Watch {
             .partition(|&column| is_number(column));
         let often_blank = (0..usages.len()).filter(|&it| is_label[it] && !is_number(it));
         let least_blank = often_blank.min_by_key(|&column| usages[column].blanks);
-        let column_of_last_resort = least_blank.filter(|_| labels.is_empty());
+        let column_of_last_resort = if labels.is_empty() { least_blank } else { None };
         labels.truncate(WATCHED_COLUMNS);
         labels.extend(numbers.into_iter().take(WATCHED_COLUMNS));
         // To skip totals, each must be seen.
         let skips = cells.settings().totals == Some(Totals::Skip);
         let words = usages.iter().map(|usage| usage.words);
-        let ordinary = column_with_ordinary_all(words, counts).filter(|_| !skips);
+        let ordinary = if skips {
+            None
+        } else {
+            column_with_ordinary_all(words, counts)
+        };
         Ok(Watch {
             columns: labels,
             column_of_last_resort,
