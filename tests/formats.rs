@@ -144,6 +144,30 @@ fn a_rebuild_keeps_the_months_that_a_snapshot_of_format_1_has_left_behind() {
 }
 
 #[test]
+fn no_edit_lets_a_rebuild_drop_the_earlier_months_of_format_1() {
+    let snapshot = "target = \"edited\", mode = \"snapshot\", slice = { month = 2 }";
+    let amount = "store.rebuilt = { kind = \"cube\", key = [\"month\"], fields = { month = \"integer\", amount = \"integer\"";
+    let with_places = amount.replace("amount = \"integer", "amount = \"decimal(17,2)");
+    for (old, new, loads) in [
+        (snapshot, "target = \"edited\"", "edited notes"),
+        (amount, &with_places, "rebuilt remarks"),
+    ] {
+        let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-periods"));
+        edit(&sandbox, old, new);
+        sandbox.fails(&format!("run {loads} --rebuild"), 1, &["--force"]);
+    }
+}
+
+#[test]
+fn a_rebuild_leaves_a_late_file_of_format_1_before_the_later_ones() {
+    let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-late"));
+    for command in ["run", "run --rebuild", "run --rebuild"] {
+        sandbox.ok(command);
+        assert_eq!(rows(&sandbox, "latest"), "A,3 B,2 C,4", "{command}");
+    }
+}
+
+#[test]
 fn a_compressed_file_of_format_1_is_known_when_it_is_unpacked() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-months"));
     sandbox.ok("run");

@@ -39,6 +39,8 @@ pub(crate) struct Catalog<'a> {
     pinned_files: Option<Arc<Mutex<FilesOfSources>>>,
     /// Under their names, when the files have arrived that a load knows. Others go by their own times.
     arrivals: Arc<BTreeMap<String, i64>>,
+    /// False where the sources are read once more, and their warnings have been told.
+    pub(super) tells_warnings: bool,
     /// The most records that a program will see, if that is known.
     expected_records: Option<u64>,
     open_pages: Arc<Mutex<OpenPages>>,
@@ -56,6 +58,7 @@ impl<'a> Catalog<'a> {
             only_files: None,
             pinned_files: None,
             arrivals: Arc::default(),
+            tells_warnings: true,
             expected_records: None,
             open_pages: Arc::default(),
         }
@@ -148,6 +151,13 @@ impl<'a> Catalog<'a> {
         }
     }
 
+    pub fn without_warnings(&self) -> Catalog<'a> {
+        Catalog {
+            tells_warnings: false,
+            ..self.clone()
+        }
+    }
+
     /// The same catalog, for programs that will see at most about so many records. They then read
     /// only the parts of a large store that those look up.
     pub fn expecting(&self, records: Option<u64>) -> Catalog<'a> {
@@ -176,13 +186,22 @@ impl<'a> Catalog<'a> {
         if let Some(table) = self.delta_table(source)? {
             return Ok(vec![table.as_file()]);
         }
+        self.pinned_or(source, || self.list_files(source))
+    }
+
+    /// The files of a source that an earlier reader has got, and else those from `fetch`.
+    pub(super) fn pinned_or(
+        &self,
+        source: SourceId,
+        fetch: impl FnOnce() -> Result<Vec<SourceFile>>,
+    ) -> Result<Vec<SourceFile>> {
         let Some(pinned) = &self.pinned_files else {
-            return self.list_files(source);
+            return fetch();
         };
         if let Some(files) = locked(pinned).get(&source) {
             return Ok(files.clone());
         }
-        let files = self.list_files(source)?;
+        let files = fetch()?;
         Ok(locked(pinned).entry(source).or_insert(files).clone())
     }
 

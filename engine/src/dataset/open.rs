@@ -79,8 +79,15 @@ impl<'a> OpenDataset<'a> {
         let sources = &catalog.workspace.sources;
         let runtime = catalog.runtime();
         let files = match sources.database(source) {
-            Some(database) => vec![read_table(source, database, &runtime.cancellation)?],
+            Some(database) => catalog.pinned_or(id, || {
+                Ok(vec![read_table(source, database, &runtime.cancellation)?])
+            })?,
             None => catalog.files(id)?,
+        };
+        let warn = |warning: &str| {
+            if catalog.tells_warnings {
+                runtime.tell(Event::Warning(warning));
+            }
         };
         if files.is_empty() {
             let nothing = catalog.workspace.no_files_found(id, catalog.parameters())?;
@@ -89,11 +96,11 @@ impl<'a> OpenDataset<'a> {
                     "{nothing}, and a load must not take that for no rows"
                 )));
             }
-            runtime.tell(Event::Warning(&nothing));
+            warn(&nothing);
         }
         let open = OpenFiles::new(source, &files, &Wanted::of_source(source))?;
         for warning in open.warnings() {
-            runtime.tell(Event::Warning(warning));
+            warn(warning);
         }
         let block_bytes = runtime.tuning.block_bytes;
         Ok(OpenDataset {

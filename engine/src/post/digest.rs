@@ -1,5 +1,7 @@
 //! Tells whether two runs of a load's rules would post the same rows, without posting either.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 use rulefold_rules::data::{Batch, Budget, Validity};
 use rulefold_rules::model::Kind;
@@ -11,11 +13,19 @@ use crate::error::Result;
 use crate::merge::{MergeLayout, SystemColumn, fold};
 use crate::rows::{Digest, DigestColumn, Runs, sort};
 
-/// `counts_order` says whether the order of a staging store's rows counts.
+/// What the order of a load's records means, beyond which one overwrites another.
+#[derive(Clone, Copy)]
+pub(crate) struct OrderOfResults {
+    /// Whether that of a staging store's rows is a difference.
+    pub counts: bool,
+    /// Whether the records of a key apply in the order of their first days, as with `history`.
+    pub goes_by_day: bool,
+}
+
 pub(crate) fn digest_of_results(
     runs: &Runs,
     layout: &MergeLayout,
-    counts_order: bool,
+    order: OrderOfResults,
     budget: &Budget,
 ) -> Result<Digest> {
     let places = (0..layout.schema.fields.len()).chain(layout.column(SystemColumn::Mode));
@@ -25,7 +35,7 @@ pub(crate) fn digest_of_results(
     };
     let columns: Vec<DigestColumn> = places.map(column_at).collect();
     if layout.schema.kind == Kind::Staging {
-        return of_staged_rows(runs, layout, &columns, counts_order);
+        return of_staged_rows(runs, layout, &columns, order.counts);
     }
     let all = runs.whole();
     let ranges = runs.rows() / runs.range_rows(layout.width(), budget) + 1;
@@ -36,10 +46,11 @@ pub(crate) fn digest_of_results(
         let mut rows = gathered.rows;
         let sorted = sort(&rows, &layout.key);
         if let Some(validity) = layout.schema.validity {
+            let to = if order.goes_by_day { None } else { validity.to };
             let mut ranks = vec![0; rows.rows];
             for of_key in sorted.keys() {
-                if have_common_days(&rows, of_key.clone(), validity) {
-                    for (rank, row) in (0..).zip(of_key) {
+                for group in with_common_days(&rows, of_key, Validity { to, ..validity }) {
+                    for (rank, row) in (0..).zip(group) {
                         ranks[row as usize] = rank;
                     }
                 }
@@ -72,14 +83,26 @@ fn of_staged_rows(
     Ok(digest)
 }
 
-/// Records of one key whose intervals lie apart give the same rows in any order.
-fn have_common_days(rows: &Batch, of_key: impl Iterator<Item = u32>, validity: Validity) -> bool {
-    let interval_of = |row: u32| {
-        let first = day_or(rows.columns[validity.from][row as usize], FIRST_DAY);
-        let last = validity.to.map(|to| rows.columns[to][row as usize]);
-        (first, last.map_or(LAST_DAY, |last| day_or(last, LAST_DAY)))
-    };
-    let mut intervals: Vec<(i64, i64)> = of_key.map(interval_of).collect();
-    intervals.sort_unstable();
-    intervals.windows(2).any(|pair| pair[0].1 >= pair[1].0)
+/// A key's records in groups whose intervals overlap. Only within a group does their order count. A record
+/// without a last day ends where the next one starts.
+fn with_common_days(
+    rows: &Batch,
+    of_key: impl Iterator<Item = u32>,
+    validity: Validity,
+) -> Vec<BTreeSet<u32>> {
+    let day_in =
+        |column: usize, row: u32, if_open| day_or(rows.columns[column][row as usize], if_open);
+    let mut by_first_day: Vec<u32> = of_key.collect();
+    by_first_day.sort_by_key(|&row| day_in(validity.from, row, FIRST_DAY));
+    let mut groups: Vec<BTreeSet<u32>> = Vec::new();
+    let mut reached = FIRST_DAY;
+    for row in by_first_day {
+        let first = day_in(validity.from, row, FIRST_DAY);
+        match groups.last_mut() {
+            Some(group) if first <= reached => _ = group.insert(row),
+            _ => groups.push(BTreeSet::from([row])),
+        }
+        reached = reached.max(validity.to.map_or(first, |to| day_in(to, row, LAST_DAY)));
+    }
+    groups
 }

@@ -75,7 +75,7 @@ use crate::runtime::Runtime;
 use crate::table::{DataFile, Extra, FileContent, HiddenColumns, Table, Transaction};
 
 pub(crate) use self::deletions::{Deletions, Hashed, write_deletion};
-pub(crate) use self::digest::digest_of_results;
+pub(crate) use self::digest::{OrderOfResults, digest_of_results};
 pub(crate) use self::duplicates::{Duplicate, first_duplicate};
 pub(crate) use self::effect::{Effect, Inexact};
 pub(crate) use self::incoming::{Contribution, Contributions};

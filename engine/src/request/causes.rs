@@ -17,6 +17,7 @@ pub(crate) enum DriverCause {
     KeepsState,
     KeepsHistory,
     SortsRecords,
+    TriesFileOrders,
     FileNameNotUtf8,
     ReadsDatabase,
     ReadsDeltaTable,
@@ -81,6 +82,9 @@ impl DriverCause {
             DriverCause::KeepsState => "its rules keep `state` from one record to the next",
             DriverCause::KeepsHistory => "it keeps `history`",
             DriverCause::SortsRecords => "it sorts its records by `order`",
+            DriverCause::TriesFileOrders => {
+                "the names of its files do not tell their order, and its source has no `file_order`"
+            }
             DriverCause::FileNameNotUtf8 => "the name of a file is not UTF-8",
             DriverCause::ReadsDatabase => "it reads a database",
             DriverCause::ReadsDeltaTable => "it reads a Delta table",

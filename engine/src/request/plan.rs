@@ -480,6 +480,14 @@ impl RequestPlan {
 }
 
 impl Part {
+    /// Whether the records of several files become one delivery, as in a snapshot.
+    pub fn joins_files(&self) -> bool {
+        let Selection::Source(_, SourceRecords::Files(files)) = &self.input else {
+            return false;
+        };
+        files.len() > self.deliveries.len() && self.action != Action::Retain
+    }
+
     /// The delivery of the records in the file, or the stretch of stacked records, of this number.
     pub fn delivery_of(&self, file: usize) -> &PartDelivery {
         match self.deliveries.as_slice() {

@@ -46,6 +46,9 @@ pub(crate) struct Delivery {
     pub load: Option<String>,
     /// The request that has brought it. Reading it again does not change this.
     pub request: u64,
+    /// For the correction of a file, the request that has brought its first version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corrects: Option<u64>,
     #[serde(flatten)]
     pub taken_with: TakenWith,
     pub content: Content,
@@ -195,6 +198,9 @@ pub(crate) struct Snapshot {
     /// For a run from files, a digest of its rules and views, and of the versions of the stores that those read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub others: Option<String>,
+    /// For format 1: whether earlier runs have read other files, whose rows a scope or a slice may have kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_other_files: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -322,6 +328,7 @@ impl Delivery {
             id,
             load,
             request,
+            corrects: None,
             taken_with,
             content,
             fold: None,
@@ -334,6 +341,11 @@ impl Delivery {
             unchecked: BTreeMap::new(),
             is_overwritten: false,
         }
+    }
+
+    /// The request that has given it its place.
+    pub fn first_request(&self) -> u64 {
+        self.corrects.unwrap_or(self.request)
     }
 
     /// Notes that this field, in lower case, has lost a number.

@@ -318,9 +318,20 @@ impl Delivery {
 }
 
 impl Feed {
-    /// Puts it on top of the same load's earlier feed.
+    /// Puts it on top of the same load's earlier feed. The files then stand as they were last posted.
     fn extend(&mut self, earlier: Feed) {
         let later_files = std::mem::replace(&mut self.files, earlier.files);
+        // A delta first lists those that have only got a new time, and then those that it has read.
+        let is_only_touched = |(name, file): &(&String, &File)| {
+            let known = self.files.get(*name);
+            self.mode == Mode::Delta && known.is_some_and(|it| it.fingerprint == file.fingerprint)
+        };
+        let read = later_files.iter().skip_while(is_only_touched);
+        let mut read_again: HashSet<&String> = read.map(|(name, _)| name).collect();
+        read_again.retain(|name| self.files.contains_key(*name));
+        if !read_again.is_empty() {
+            self.files.retain(|name, _| !read_again.contains(name));
+        }
         self.files.extend(later_files);
         self.cursor = self.cursor.take().or(earlier.cursor);
         self.had_other_files = earlier.had_other_files;
@@ -341,6 +352,7 @@ impl Feed {
                 query: None,
                 files: files.collect(),
                 is_from_stores,
+                had_other_files: self.had_other_files,
                 ..Snapshot::default()
             })];
         }

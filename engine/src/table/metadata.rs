@@ -87,6 +87,9 @@ pub(crate) struct LoadState {
     /// For a full load from a view: whether a Delta table has lost or changed rows that its earlier reads may have.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_keep_deleted: bool,
+    /// Whether some of its files stand by names that do not tell their order.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_untold_order: bool,
 }
 
 /// An enrichment that has been applied to the store.
@@ -476,6 +479,7 @@ impl LoadState {
             filtered_by: BTreeMap::new(),
             arrivals: Vec::new(),
             may_keep_deleted: false,
+            has_untold_order: false,
         }
     }
 }

@@ -90,7 +90,8 @@ impl Reader<'_> {
     }
 }
 
-fn goes_by_arrival(plan: &Relation) -> bool {
+/// Whether a step of a planned relation, or of one that it reads, takes rows as they arrive.
+pub(crate) fn goes_by_arrival(plan: &Relation) -> bool {
     let parts = plan.with_parts();
     let mut steps = parts.iter().flat_map(|part| &part.steps);
     steps.any(|step| Arrival::Free.before(step) != Arrival::Free)

@@ -47,7 +47,7 @@ use rulefold_rules::model::Dataset;
 use rulefold_rules::view::{Id, Operation, Planning, Relation, Step};
 
 use self::aggregate::Aggregation;
-pub(crate) use self::arrival::Arrival;
+pub(crate) use self::arrival::{Arrival, goes_by_arrival};
 pub(crate) use self::changes::{
     Difference, FedChanges, FeedIsShort, Follower, LoggedChanges, NeedsState, Stage, TooMany,
     append_keys,

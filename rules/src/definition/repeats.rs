@@ -83,6 +83,7 @@ impl Repeats {
             | Operation::Calculate(..)
             | Operation::Join(_)
             | Operation::Sort { .. } => {}
+            Operation::Window(_) if !Repeats::default().are_counted_before(operation) => {}
             _ => firsts.clear(),
         }
         firsts

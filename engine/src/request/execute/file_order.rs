@@ -1,18 +1,18 @@
-//! Refuses a view over files whose names do not tell their order, where that order changes a row.
+//! Refuses a snapshot or a view of files whose names do not tell their order, where that order changes a row.
 //!
-//! A view's steps mix the records of its files, so the result does not show which file has won. The
-//! view therefore runs again with the files in other orders, and must give the same rows.
+//! All those files are one delivery, so its result does not show which of them has won. They are
+//! therefore read again in other orders, and must give the same rows.
 
 use std::collections::BTreeSet;
 
-use rulefold_rules::model::{Kind, SourceId, ViewId};
+use rulefold_rules::model::{SourceId, ViewId};
 
 use super::Running;
 use super::copies::files_of;
 use crate::dataset::Catalog;
 use crate::error::{Error, Result};
-use crate::post::digest_of_results;
-use crate::request::order::need_beyond_keys;
+use crate::post::{OrderOfResults, digest_of_results};
+use crate::request::order::{need_beyond_keys, need_of_target};
 use crate::request::plan::{EnrichmentRun, Part};
 use crate::request::planner::{ordered_stretches, refusal_of_untold_order};
 use crate::request::transform::Output;
@@ -20,15 +20,40 @@ use crate::rows::Digest;
 use crate::source::SourceFile;
 use crate::view::Reader;
 
+/// To put each stretch of files last takes a run for each. That is done within these limits.
+const MOST_ROTATIONS: usize = 24;
+const MOST_BYTES_OF_ROTATIONS: u64 = 64 << 20;
+
 /// Another order of one source's files, which their names allow as well.
-struct OtherOrder<'a> {
-    /// It has the files in that order.
-    catalog: Catalog<'a>,
+struct OtherOrder {
+    source: SourceId,
+    files: Vec<SourceFile>,
     refusal: String,
 }
 
 impl<'a> Running<'a> {
-    /// `output` is what `run` has made of the files in `catalog`, which has pinned them.
+    /// For a part that takes these files as one delivery. `output` is what `run` has made of them.
+    pub(super) fn check_order_of_files(
+        &self,
+        part: &Part,
+        source: SourceId,
+        files: &[SourceFile],
+        output: &Output,
+        run: impl Fn(&[SourceFile]) -> Result<Output>,
+    ) -> Result<()> {
+        let others = other_orders(self.catalog, source, files);
+        if others.is_empty() || !self.may_go_by_order(part) {
+            return Ok(());
+        }
+        let in_other_order = |other: &OtherOrder| run(&other.files);
+        if output.counts.rejected == 0 {
+            return self.check_results(part, output, false, &others, in_other_order);
+        }
+        // Records have waited behind the rejected ones, which they will not do in the other runs.
+        self.check_results(part, &run(files)?, false, &others, in_other_order)
+    }
+
+    /// The same for a view. `catalog` has pinned the files that `output` is made of.
     pub(super) fn check_order_in_view(
         &self,
         part: &Part,
@@ -38,30 +63,19 @@ impl<'a> Running<'a> {
         run: impl Fn(&Catalog<'a>) -> Result<Output>,
     ) -> Result<()> {
         let definition = &catalog.workspace.definition;
-        let others = other_orders(catalog, &definition.view(view).needs.sources)?;
-        // A run that is made again has been checked when it was new.
-        if others.is_empty() || part.earlier_input.is_some() {
+        let others = other_orders_of(catalog, &definition.view(view).needs.sources)?;
+        if others.is_empty() {
             return Ok(());
         }
-        let schema = self.layout.schema;
-        let needs_order = need_beyond_keys(definition, part.load).is_some();
         let inputs = &definition.plans[part.load].program.inputs;
         let is_read = |field: usize| inputs.iter().any(|input| input.field == field);
         let goes_by_arrival = Reader::new(catalog, None).goes_by_arrival(view, &is_read);
-        let may_differ_in_any_key = needs_order || goes_by_arrival;
-        let overwrites = schema.kind != Kind::Staging && schema.is_ordered();
-        if !may_differ_in_any_key && !overwrites {
+        if !goes_by_arrival && !self.may_go_by_order(part) {
             return Ok(());
         }
-        let budget = &catalog.runtime().budget;
-        let digest_of =
-            |output: &Output| digest_of_results(&output.runs, self.layout, needs_order, budget);
-        let by_name = digest_of(output)?;
-        let has_repeated_keys = by_name.rows < output.counts.produced;
-        if !may_differ_in_any_key && !has_repeated_keys {
-            return Ok(());
-        }
-        check_same(by_name, &others, |catalog| digest_of(&run(catalog)?))
+        self.check_results(part, output, goes_by_arrival, &others, |other| {
+            run(&other.in_catalog(catalog))
+        })
     }
 
     /// The same for the view that an enrichment reads.
@@ -71,71 +85,123 @@ impl<'a> Running<'a> {
         catalog: &Catalog<'a>,
     ) -> Result<()> {
         let needs = &catalog.workspace.definition.enrichments[run.enrichment].needs;
-        let others = other_orders(catalog, &needs.sources)?;
+        let others = other_orders_of(catalog, &needs.sources)?;
         if others.is_empty() {
             return Ok(());
         }
         let request = Some(self.record.request);
-        let reader = Reader::new(catalog, request);
+        let quiet = &catalog.without_warnings();
+        let reader = Reader::new(quiet, request);
         let Some(source) = reader.source_that_goes_by_arrival(run.enrichment) else {
             return Ok(());
         };
-        check_same(reader.digest(&source)?, &others, |catalog| {
-            Reader::new(catalog, request).digest(&source)
+        check_same(reader.digest(&source)?, &others, |other| {
+            Reader::new(&other.in_catalog(catalog), request).digest(&source)
         })
+    }
+
+    fn may_go_by_order(&self, part: &Part) -> bool {
+        need_of_target(&self.catalog.workspace.definition, part.load).is_some()
+    }
+
+    fn check_results(
+        &self,
+        part: &Part,
+        by_name: &Output,
+        has_ordered_steps: bool,
+        others: &[OtherOrder],
+        run: impl Fn(&OtherOrder) -> Result<Output>,
+    ) -> Result<()> {
+        // A run that is made again has been checked when it was new.
+        if part.earlier_input.is_some() {
+            return Ok(());
+        }
+        let definition = &self.catalog.workspace.definition;
+        let order = OrderOfResults {
+            counts: need_beyond_keys(definition, part.load).is_some(),
+            goes_by_day: definition.model.transformations[part.load]
+                .history
+                .is_some(),
+        };
+        let budget = &self.catalog.runtime().budget;
+        let digest_of =
+            |output: &Output| digest_of_results(&output.runs, self.layout, order, budget);
+        let expected = digest_of(by_name)?;
+        // The records of a key with a validity are not merged into one row.
+        let may_repeat_keys =
+            expected.rows < by_name.counts.produced || self.layout.schema.validity.is_some();
+        if !has_ordered_steps && !order.counts && !may_repeat_keys {
+            return Ok(());
+        }
+        check_same(expected, others, |other| digest_of(&run(other)?))
     }
 }
 
-fn check_same<'a>(
-    by_name: Digest,
-    others: &[OtherOrder<'a>],
-    digest_of: impl Fn(&Catalog<'a>) -> Result<Digest>,
+impl OtherOrder {
+    /// The first run has told the warnings.
+    fn in_catalog<'a>(&self, catalog: &Catalog<'a>) -> Catalog<'a> {
+        let reordered = catalog.with_pinned_files(self.source, self.files.clone());
+        reordered.without_warnings()
+    }
+}
+
+fn check_same(
+    expected: Digest,
+    others: &[OtherOrder],
+    digest_of: impl Fn(&OtherOrder) -> Result<Digest>,
 ) -> Result<()> {
     for other in others {
-        if digest_of(&other.catalog)? != by_name {
+        if digest_of(other)? != expected {
             return Err(Error::failed(&other.refusal));
         }
     }
     Ok(())
 }
 
-fn other_orders<'a>(
-    catalog: &Catalog<'a>,
-    sources: &BTreeSet<SourceId>,
-) -> Result<Vec<OtherOrder<'a>>> {
+fn other_orders_of(catalog: &Catalog, sources: &BTreeSet<SourceId>) -> Result<Vec<OtherOrder>> {
     let mut others = Vec::new();
     for &source in sources {
-        let settings = &catalog.model().sources[source];
-        if settings.file_order.is_some() {
-            continue;
-        }
-        let files = files_of(catalog, source)?;
-        let Some(refusal) = refusal_of_untold_order(&settings.name.text, &files) else {
-            continue;
-        };
-        for order in rearrangements(&files) {
-            others.push(OtherOrder {
-                catalog: catalog.with_pinned_files(source, order),
-                refusal: refusal.clone(),
-            });
-        }
+        others.extend(other_orders(catalog, source, &files_of(catalog, source)?));
     }
     Ok(others)
 }
 
-/// Files whose names tell their order keep it. Backwards, each pair of the others changes places. The
-/// order of their times is the likeliest, and may put a file last that is in the middle both ways.
-fn rearrangements(files: &[SourceFile]) -> Vec<Vec<SourceFile>> {
-    let by_name = ordered_stretches(files);
-    let backwards: Vec<&[SourceFile]> = by_name.iter().copied().rev().collect();
-    let mut by_time = by_name.clone();
-    by_time.sort_by_key(|stretch| stretch.iter().map(|file| file.stamp.modified).max());
-    let names = |order: &[&[SourceFile]]| -> Vec<String> {
-        order.iter().map(|files| files[0].name.clone()).collect()
-    };
-    let mut orders = vec![backwards.concat()];
-    if names(&by_time) != names(&by_name) && names(&by_time) != names(&backwards) {
-        orders.push(by_time.concat());
+fn other_orders(catalog: &Catalog, source: SourceId, files: &[SourceFile]) -> Vec<OtherOrder> {
+    let settings = &catalog.model().sources[source];
+    if settings.file_order.is_some() {
+        return Vec::new();
     }
+    let Some(refusal) = refusal_of_untold_order(&settings.name.text, files) else {
+        return Vec::new();
+    };
+    let stretches = ordered_stretches(files);
+    let other_order = |places: Vec<usize>| OtherOrder {
+        source,
+        files: Vec::from_iter(places.iter().flat_map(|&place| stretches[place]).cloned()),
+        refusal: refusal.clone(),
+    };
+    rearrangements(&stretches)
+        .into_iter()
+        .map(other_order)
+        .collect()
+}
+
+/// Each is a list of the stretches' places. By their times they stand as `file_order = "arrival"` would
+/// have them, and backwards each pair changes places. But a copy may have lost the files' times, and
+/// only a rotation then puts one from the middle last.
+fn rearrangements(stretches: &[&[SourceFile]]) -> BTreeSet<Vec<usize>> {
+    let by_name = Vec::from_iter(0..stretches.len());
+    let backwards = Vec::from_iter(by_name.iter().copied().rev());
+    let mut by_time = by_name.clone();
+    by_time.sort_by_key(|&place| stretches[place].iter().map(|it| it.stamp.modified).max());
+    let mut orders = BTreeSet::from([backwards, by_time]);
+
+    let files = stretches.iter().copied().flatten();
+    let bytes: u64 = files.map(|file| file.stamp.size).sum();
+    let count = stretches.len();
+    if count <= MOST_ROTATIONS && bytes <= MOST_BYTES_OF_ROTATIONS / count as u64 {
+        orders.extend((1..count).map(|first| [&by_name[first..], &by_name[..first]].concat()));
+    }
+    orders.remove(&by_name);
     orders
 }

@@ -30,8 +30,8 @@ use crate::request::stack::{
 use crate::request::transform::Output;
 use crate::request::unpacked_name;
 use crate::rows::{BoundedMap, Pager, Pages, RecordPlace};
-use crate::source::OpenFiles;
 use crate::source::text::{Cells, Stretch, Wanted};
+use crate::source::{OpenFiles, SourceFile};
 use crate::table::{Delivery, DeliveryId, LineSet};
 
 /// A record that was on the stack before this part.
@@ -87,7 +87,8 @@ impl Running<'_> {
         records: &SourceRecords,
     ) -> Result<Output> {
         let part = &self.plan.parts[place];
-        let source = &self.catalog.model().sources[source];
+        let source_id = source;
+        let source = &self.catalog.model().sources[source_id];
         let cells = Cells::new(source);
         let field_names: Vec<String> = source.fields.keys().cloned().collect();
         let reader = StackReader {
@@ -123,10 +124,18 @@ impl Running<'_> {
             })?
         } else {
             let transform = self.transform(place)?.going_on_from(earlier_state);
-            let open = OpenFiles::new(source, files, &Wanted::of_source(source))?;
-            run_until_settled(part, held, renewed, budget, |held| {
-                transform.run_on_files(&open, &Stretch::ALL, held)
-            })?
+            let open =
+                |files: &[SourceFile]| OpenFiles::new(source, files, &Wanted::of_source(source));
+            let in_order = open(files)?;
+            let output = run_until_settled(part, held, renewed, budget, |held| {
+                transform.run_on_files(&in_order, &Stretch::ALL, held)
+            })?;
+            if part.joins_files() && !output.has_failed(part.stack.tolerated) {
+                self.check_order_of_files(part, source_id, files, &output, |files| {
+                    transform.run_on_files(&open(files)?, &Stretch::ALL, &HeldKeys::default())
+                })?;
+            }
+            output
         };
         self.loaded_state = loaded;
         if output.has_failed(part.stack.tolerated) || part.action == Action::Retain {

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rulefold_rules::model::{Dataset, FileOrder, Files, LoadId};
+use rulefold_rules::model::{Dataset, FileOrder, Files, LoadId, OnChange, SourceId};
 
 use super::Planner;
 use super::names::unpacked_name;
@@ -23,6 +23,7 @@ impl<'a> Planner<'a> {
     pub(super) fn sort_by_arrival(
         &self,
         load: LoadId,
+        source: SourceId,
         files: &mut Vec<SourceFile>,
     ) -> Result<Vec<ArrivedFile>> {
         let known: HashMap<&str, &ArrivedFile> = self
@@ -31,6 +32,9 @@ impl<'a> Planner<'a> {
             .map(|known| (unpacked_name(&known.file.name), known))
             .collect();
         let takes_latest = self.load(load).files == Some(Files::Latest);
+        let on_change = self.definition.model.sources[source].on_change;
+        // A correction stands in the place of its earlier version.
+        let is_corrected = on_change == Some(OnChange::Replace) && !takes_latest;
         let newest = known.values().map(|known| known.arrived).max();
         let mut pairs = Vec::new();
         let mut unsure = HashSet::new();
@@ -52,6 +56,7 @@ impl<'a> Planner<'a> {
                             .fingerprint
                             .clone_from(&earlier.file.fingerprint);
                     }
+                    Some(false) if is_corrected => arrival.arrived = earlier.arrived,
                     Some(false) => {}
                     None => {
                         unsure.insert(file.name.clone());
@@ -110,7 +115,7 @@ impl<'a> Planner<'a> {
             if source.file_order == Some(FileOrder::Arrival) && !self.catalog.is_database(id) {
                 let mut files = first_of_twins(&self.listing.files(id)?);
                 files.retain(|file| !file.is_frame());
-                arrivals.extend(self.sort_by_arrival(load, &mut files)?);
+                arrivals.extend(self.sort_by_arrival(load, id, &mut files)?);
                 has_other_paths |= !source.path_parameters.is_empty()
                     || self.catalog.workspace.sources.is_overridden(source);
             }

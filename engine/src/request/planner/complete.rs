@@ -6,9 +6,11 @@ use std::collections::BTreeSet;
 use rulefold_rules::model::Kind;
 
 use super::Planner;
+use super::doubts::ordered_stretches;
 use super::jobs::loads_into;
 use crate::error::Result;
 use crate::merge::SystemColumn;
+use crate::request::order::need_of_target;
 use crate::request::plan::{
     Action, Breadth, DriverCause, Enriching, Merge, Part, Placement, Reason, Remerge, RequestPlan,
     Selection, SourceRecords, Tracking,
@@ -249,7 +251,14 @@ impl Planner<'_> {
             return Some(DriverCause::SortsRecords);
         }
         match &part.input {
-            Selection::Source(_, SourceRecords::Files(files)) => {
+            Selection::Source(source, SourceRecords::Files(files)) => {
+                if part.joins_files()
+                    && self.definition.model.sources[*source].file_order.is_none()
+                    && ordered_stretches(files).len() > 1
+                    && need_of_target(self.definition, part.load).is_some()
+                {
+                    return Some(DriverCause::TriesFileOrders);
+                }
                 let has_odd_name = files.iter().any(|file| file.path.to_str().is_none());
                 has_odd_name.then_some(DriverCause::FileNameNotUtf8)
             }

@@ -37,32 +37,38 @@ struct Chains {
 }
 
 impl Planner<'_> {
-    /// If the names of these new files do not tell their order, the request goes on only where the
+    /// If the names of the load's files do not tell their order, the request goes on only where the
     /// order changes no row.
-    pub(super) fn doubt_order(
-        &mut self,
-        files: FileLoad,
-        new: &BTreeSet<DeliveryId>,
-    ) -> Result<()> {
-        let is_needed_later = self.schema.kind == Kind::Staging
-            && need_of_order(self.definition, files.load).is_some();
-        let cannot_be_tried = is_needed_later || self.keeps_state(files.load);
-        let has_modes = self.load(files.load).record_mode.is_some();
-        let can_be_tried =
-            self.schema.kind != Kind::Staging && (self.schema.is_ordered() || has_modes);
-        if !cannot_be_tried && !can_be_tried {
+    pub(super) fn doubt_order(&mut self, files: FileLoad) -> Result<()> {
+        if self.definition.model.sources[files.source]
+            .file_order
+            .is_some()
+        {
             return Ok(());
         }
-        let chains = self.chains_of_names(files.load, new);
+        let key = self.key_of(files.load);
+        let is_staging = self.schema.kind == Kind::Staging;
+        let is_needed_later = is_staging && need_of_order(self.definition, files.load).is_some();
+        let is_incoming = |own: &Delivery| self.ledger.is_incoming(own.id);
+        // A new layer may need the order of rows that are staged already.
+        if !is_needed_later && !self.ledger.of_load(&key).any(is_incoming) {
+            return Ok(());
+        }
+        let chains = self.chains_of_names(files.load);
         let Some((first, second)) = chains.untold else {
             return Ok(());
         };
-        if cannot_be_tried {
+        self.state_mut(files.load).has_untold_order = true;
+        if is_needed_later || self.keeps_state(files.load) {
             let source = &self.definition.model.sources[files.source].name;
             return Err(Error::failed(order_refusal(
                 &source.text,
                 &format!("{first} and {second}"),
             )));
+        }
+        let has_modes = self.load(files.load).record_mode.is_some();
+        if is_staging || !(self.schema.is_ordered() || has_modes) {
+            return Ok(());
         }
         let alternative = Alternative::Reordered(chains.numbers);
         self.draft.doubts.push(Doubt {
@@ -74,22 +80,20 @@ impl Planner<'_> {
     }
 
     /// Cuts the files, in the order of their names, wherever two neighbours do not tell their order.
-    fn chains_of_names(&self, load: LoadId, new: &BTreeSet<DeliveryId>) -> Chains {
+    fn chains_of_names(&self, load: LoadId) -> Chains {
         let key = self.key_of(load);
-        let origin = self
-            .ledger
-            .of_load(&key)
-            .filter(|delivery| new.contains(&delivery.id))
-            .find_map(Delivery::file)
-            .map(|file| file.origin);
+        let is_new = |delivery: &Delivery| self.ledger.is_new(delivery.id);
+        let new = self.ledger.of_load(&key).filter(|&own| is_new(own));
+        let first_new = new.filter_map(Delivery::file).next();
+        let origin = first_new.map_or(FileOrigin::Path, |file| file.origin);
         let mut files = Vec::new();
         for delivery in self.ledger.of_load(&key) {
             // Files that come in any other way than by the source's path follow those before them.
-            let Some(file) = delivery.file().filter(|file| Some(file.origin) == origin) else {
+            let Some(file) = delivery.file().filter(|file| file.origin == origin) else {
                 continue;
             };
             if file.origin == FileOrigin::Path
-                || (file.origin == FileOrigin::Named && new.contains(&delivery.id))
+                || (file.origin == FileOrigin::Named && is_new(delivery))
             {
                 files.push((delivery.id, file.name.as_str()));
             }

@@ -146,7 +146,9 @@ impl Planner<'_> {
             .rev()
         {
             for (row, keys) in tied {
-                outdated.extend(row.late.filter(|_| newer.outdates(keys)));
+                if newer.outdates(keys) {
+                    outdated.extend(row.late);
+                }
             }
             for (_, keys) in tied.iter().filter(|(row, _)| row.late.is_none()) {
                 newer.add(keys);

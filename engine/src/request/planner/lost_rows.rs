@@ -141,10 +141,10 @@ impl Origin<'_> {
 
 fn cursor_of<'t>(table: &'t Table, load: &str) -> Option<&'t Cursor> {
     let state = table.state.history.loads.get(load)?;
-    state
-        .cursor
-        .as_ref()
-        .filter(|_| state.mode == LoadMode::Delta)
+    if state.mode != LoadMode::Delta {
+        return None;
+    }
+    state.cursor.as_ref()
 }
 
 /// The reasons why a rollback from one version of a table to an earlier one would lose rows of a database.

@@ -9,7 +9,7 @@ use super::jobs::loads_into;
 use crate::error::Result;
 use crate::post::Region;
 use crate::request::plan::{Guard, GuardCondition};
-use crate::table::TakenWith;
+use crate::table::{Delivery, TakenWith};
 
 /// Whether a snapshot of format 1 has posted rows outside the slice that it has now. It has if a constant
 /// slice was edited from period to period.
@@ -22,29 +22,41 @@ enum OtherSlices {
 }
 
 impl Planner<'_> {
-    /// Whether a rebuild must take this snapshot to have rows that it cannot make again. Where that is
-    /// not known, the rebuild goes on unless it drops a row.
-    pub(super) fn keeps_other_slices(&mut self, load: LoadId) -> Result<bool> {
+    /// Gives whether a rebuild must take this snapshot of a mixed fold to have periods that it cannot
+    /// make again.
+    pub(super) fn settle_other_slices(
+        &mut self,
+        snapshot: &Delivery,
+        load: LoadId,
+    ) -> Result<bool> {
+        let others = if self.load(load).slice.is_empty() {
+            OtherSlices::Unknown
+        } else {
+            self.other_slices(load)?
+        };
+        Ok(match others {
+            OtherSlices::None => false,
+            OtherSlices::Some => true,
+            OtherSlices::Unknown => self.settle_possible_periods(snapshot),
+        })
+    }
+
+    /// The same for a snapshot of which that is not known. Where it can, the rebuild goes on instead, with
+    /// a guard that no row is dropped.
+    pub(super) fn settle_possible_periods(&mut self, snapshot: &Delivery) -> bool {
         let choices = self.options.choices;
-        if self.load(load).slice.is_empty() || choices.force {
-            return Ok(false);
+        if choices.force || choices.keeps_missing || self.draft.discards_stored {
+            return true;
         }
-        let others = self.other_slices(load)?;
-        if others != OtherSlices::Unknown || choices.keeps_missing {
-            return Ok(others != OtherSlices::None);
-        }
-        // Otherwise all rows would count as dropped.
-        if !self.draft.discards_stored {
-            let refusal = format!(
-                "a rebuild would drop rows of `{}`, and an earlier release has not kept whether `{}` has loaded them with another `slice`. \
-                 `--keep-missing` keeps that release's rows as they are, and `--force` drops them",
-                self.table.name,
-                self.load(load).name
-            );
-            let condition = GuardCondition::RowsGo;
-            self.draft.guards.push(Guard { condition, refusal });
-        }
-        Ok(false)
+        let refusal = format!(
+            "a rebuild would drop rows of `{}`, and an earlier release has not kept whether `{}` has loaded them for other periods. \
+             `--keep-missing` keeps that release's rows as they are, and `--force` drops them",
+            self.table.name,
+            snapshot.load.as_deref().unwrap_or_default()
+        );
+        let condition = GuardCondition::RowsGo;
+        self.draft.guards.push(Guard { condition, refusal });
+        false
     }
 
     fn other_slices(&self, load: LoadId) -> Result<OtherSlices> {

@@ -19,14 +19,17 @@
 //! | `withdraw` and `delete` | `past`, with `restoration` and `step` |
 //!
 //! `unchanged` tells when a load that reads all of its files has nothing new.
+//! `chosen_order` moves the files that were taken before their source had a `file_order`.
 //! `other_values` notices the files that only a run with other parameters would take.
-//! `departed` deals with loads that have left the project, and `migrated` with what format 1 has not
-//! kept. `parts` turns the deliveries that must be read into parts. `complete` then sees from the
+//! `departed` deals with loads that have left the project, and `migrated` and `migrated_slices` with
+//! what format 1 has not kept.
+//! `parts` turns the deliveries that must be read into parts. `complete` then sees from the
 //! ledger how the results must be merged, and where the request runs. `unchecked` keeps lost numbers
 //! out of new sums, and `file_names` keeps deleted rows from coming back under a file's new name.
 
 mod arrival;
 mod basis;
+mod chosen_order;
 mod complete;
 mod course;
 mod database;
@@ -336,7 +339,7 @@ impl<'a> Planner<'a> {
         if is_asked_for
             || lifts_layers
             || !self.draft.parts.is_empty()
-            || self.ledger.has_lost_rows()
+            || !self.ledger.keeps_stored()
         {
             self.recompute_if_enriched_in_format_1()?;
             return self.complete(reason).map(Some);

@@ -29,6 +29,7 @@ impl Planner<'_> {
         files: FileLoad,
         arrivals: &mut Arrivals,
     ) -> Result<usize> {
+        self.follow_chosen_order(files);
         let mut folds = BTreeMap::new();
         let first_gone = self.drop_overwritten(files, arrivals, &mut folds)?;
         let last_name = self.named_files(files.load).pop().map(|(key, _)| key);
@@ -236,7 +237,9 @@ impl Planner<'_> {
             file.clone(),
             taken_with,
         );
-        self.ledger.get_mut(id)?.is_out_of_place = earlier.is_out_of_place;
+        let correction = self.ledger.get_mut(id)?;
+        correction.is_out_of_place = earlier.is_out_of_place;
+        correction.corrects = Some(earlier.first_request());
         let gone: BTreeSet<DeliveryId> = repairs
             .iter()
             .map(|repair| repair.id)
@@ -374,20 +377,15 @@ impl Planner<'_> {
         }
         let named = self.named_files(files.load);
         let context = self.current_context(files.load)?;
-        let mut ids = BTreeSet::new();
         for file in new {
             let key = name_key(&file.name);
             let next = named.get(named.partition_point(|(other, _)| *other < key));
-            let id = match next {
+            match next {
                 Some(&(_, next)) if self.goes_by_name(files.source, &file) => {
                     self.place_late(files, file, next, context.clone(), folds)?
                 }
                 _ => self.insert_file(files, self.ledger.deliveries.len(), file, context.clone()),
             };
-            ids.insert(id);
-        }
-        if file_order.is_none() {
-            self.doubt_order(files, &ids)?;
         }
         Ok(())
     }

@@ -123,9 +123,13 @@ impl Planner<'_> {
                 .load
                 .as_ref()
                 .is_some_and(|name| self.is_retired(name));
-            let is_partial = match load {
-                Some(&load) => self.has_periods(load) || self.keeps_other_slices(load)?,
-                None => false,
+            let is_partial = match (load, &member.content) {
+                (Some(&load), _) if self.has_periods(load) => true,
+                (Some(&load), Content::Snapshot(_)) => self.settle_other_slices(member, load)?,
+                (None, Content::Snapshot(snapshot)) if snapshot.had_other_files => {
+                    self.settle_possible_periods(member)
+                }
+                _ => false,
             };
             let keeps_earlier_rows =
                 matches!(member.content, Content::Query { .. } | Content::Accumulated);
@@ -226,6 +230,12 @@ impl Planner<'_> {
                 }
                 _ => &[],
             };
+            if matches!(&delivery.content, Content::Snapshot(snapshot) if snapshot.had_other_files)
+                && self.settle_possible_periods(delivery)
+            {
+                let why = format!("{} may hold earlier periods", delivery.described());
+                missing.insert(delivery.id, why);
+            }
             for file in files {
                 if locator.has_lost(file)? {
                     missing.insert(delivery.id, locator.why_missing(file));

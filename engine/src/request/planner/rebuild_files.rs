@@ -108,6 +108,7 @@ impl Planner<'_> {
             self.keep_state_of_missing(load, missing)?;
         }
         self.note_required_values(load)?;
+        self.doubt_order(files)?;
         self.add_source_parts(load)
     }
 

@@ -75,14 +75,11 @@ impl Planner<'_> {
         for delivery in stored.iter().rev() {
             let contribution = delivery.contribution();
             let reread = rereads.remove(&delivery.id);
-            if let Some(input) = inputs
-                .remove(&delivery.id)
-                .filter(|_| force || !kept.contains(&contribution))
-            {
+            let may_be_redone = force || !kept.contains(&contribution);
+            let may_be_remade = force || (lies_over && !without_remake.contains(&contribution));
+            if may_be_redone && let Some(input) = inputs.remove(&delivery.id) {
                 self.redo(load, delivery, input, reread.as_ref())?;
-            } else if let Some(reread) =
-                reread.filter(|_| force || (lies_over && !without_remake.contains(&contribution)))
-            {
+            } else if may_be_remade && let Some(reread) = reread {
                 self.remake(load, delivery, reread)?;
             } else {
                 continue;

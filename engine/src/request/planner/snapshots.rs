@@ -204,17 +204,17 @@ impl Planner<'_> {
             }
             _ => {}
         }
-        let source = &self.definition.model.sources[source];
+        let settings = &self.definition.model.sources[source];
         // Since when a file that is passed over could be the latest, by the time of its twin.
         let mut contested = i64::MAX;
-        match source.file_order {
+        match settings.file_order {
             Some(FileOrder::Arrival) => {
-                let arrivals = self.sort_by_arrival(id, &mut files)?;
+                let arrivals = self.sort_by_arrival(id, source, &mut files)?;
                 contested = arrivals.last().map_or(contested, |last| last.arrived);
             }
             Some(FileOrder::Name) => {}
             None if load.files == Some(Files::Latest) => {
-                check_latest_is_told(&source.name.text, &files)?
+                check_latest_is_told(&settings.name.text, &files)?
             }
             None => {}
         }
@@ -372,6 +372,7 @@ impl Planner<'_> {
             stores: input.stores,
             tables: input.tables,
             others: self.others_beside(id, &input.files)?,
+            had_other_files: false,
         };
         self.note_arrivals(id)?;
 

@@ -1,4 +1,4 @@
-//! Files whose names tell no order decide no row of a load or an enrichment from a view.
+//! Files whose names tell no order decide no row of a snapshot, or of a load or an enrichment from a view.
 
 use std::fs;
 use std::time::{Duration, SystemTime};
@@ -11,6 +11,7 @@ source.items = { path = "items.csv", fields = { k = "text" } }
 store.sums = { kind = "cube", fields = { k = "text", a = "integer" } }
 store.latest = { kind = "standard", key = ["k"], fields = { k = "text", a = "integer" } }
 store.staged = { kind = "staging", fields = { k = "text", a = "integer" } }
+store.priced = { kind = "master", key = ["k"], validity = ["since"], fields = { k = "text", since = "date", a = "integer" } }
 store.dated = { kind = "master", key = ["k"], validity = ["since", "until"], fields = { k = "text", since = "date", until = "date", a = "integer" } }
 view.all = { from = "months", steps = [{ filter = "a > 0" }] }
 view.last = { from = "months", steps = [{ deduplicate = ["k"], keep = "last" }] }
@@ -50,6 +51,10 @@ fn ways_to_the_last_amount() -> Vec<(String, &'static str)> {
         (load("all", "latest", ", order = ['k']"), "latest"),
         (load("all", "latest", two_groups), "latest"),
         (load("all", "staged", "") + behind_staging, "latest"),
+        (
+            load("months", "latest", ", mode = 'snapshot', files = 'all'"),
+            "latest",
+        ),
         (load("last", "sums", ""), "sums"),
         (load("closing", "sums", ""), "sums"),
         (load("joined", "sums", ""), "sums"),
@@ -116,4 +121,52 @@ fn intervals_need_an_order_only_if_they_overlap() {
     };
     with_days(2).ok("run");
     with_days(3).fails("run", 1, &["`file_order"]);
+}
+
+#[test]
+fn a_file_in_the_middle_counts_whatever_its_time() {
+    for (loads, _) in ways_to_the_last_amount() {
+        let files = [("Apr", "x,1\ny,2"), ("Feb", "x,4"), ("Jan", "x,1")];
+        with_files(&loads, &files).fails("run", 1, &["`file_order"]);
+    }
+}
+
+#[test]
+fn dated_records_need_an_order_only_if_they_have_one_day() {
+    let files = [("Jan", "x,1"), ("Feb", "x,4")];
+    for (step, is_refused) in [("a", false), ("0", true)] {
+        let day = format!("CAST(\"2025-01-01\" AS date) + {step}");
+        for loads in [
+            load(
+                "all",
+                "priced",
+                &format!(", group.standard.since = '{day}'"),
+            ),
+            load(
+                "all",
+                "dated",
+                &format!(", mode = 'full', history = '{day}'"),
+            ),
+        ] {
+            let sandbox = with_files(&loads, &files);
+            if is_refused {
+                sandbox.fails("run", 1, &["`file_order"]);
+            } else {
+                sandbox.ok("run");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_correction_keeps_the_place_of_its_arrival() {
+    let loads = load("all", "latest", "");
+    let sandbox = with_files(&loads, &[("Jan", "x,1"), ("Feb", "x,4")]);
+    let chosen = "m_*.csv\", file_order = 'arrival', on_change = 'replace',";
+    let project = format!("{PROJECT}{loads}").replace("m_*.csv\",", chosen);
+    sandbox.write("rulefold.toml", project);
+    sandbox.ok("run");
+    sandbox.write("m_Jan.csv", "k,a\nx,1\ny,2\n");
+    sandbox.ok("run");
+    assert_eq!(sandbox.ok("show latest"), "k,a\nx,4\ny,2\n");
 }
