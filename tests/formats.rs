@@ -161,9 +161,26 @@ fn no_edit_lets_a_rebuild_drop_the_earlier_months_of_format_1() {
 #[test]
 fn a_rebuild_leaves_a_late_file_of_format_1_before_the_later_ones() {
     let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-late"));
-    for command in ["run", "run --rebuild", "run --rebuild"] {
+    for command in ["run", "run load --rebuild", "run load --rebuild"] {
         sandbox.ok(command);
         assert_eq!(rows(&sandbox, "latest"), "A,3 B,2 C,4", "{command}");
+    }
+}
+
+#[test]
+fn a_rebuild_puts_the_files_of_format_1_in_the_order_that_their_source_chooses() {
+    for (order, result) in [("name", "A,1"), ("arrival", "A,2")] {
+        let sandbox = Sandbox::copy_of(&repository("fixtures/formats/1-late"));
+        sandbox.fails("run months --rebuild", 1, &["file_order"]);
+        edit(
+            &sandbox,
+            "tb_*.csv\",",
+            &format!("tb_*.csv\", file_order = '{order}',"),
+        );
+        for _ in 0..2 {
+            sandbox.ok("run months --rebuild");
+            assert_eq!(rows(&sandbox, "monthly"), result);
+        }
     }
 }
 

@@ -38,6 +38,13 @@ impl DeliveryId {
     }
 }
 
+/// When a file has first come, which gives it its place in the order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FirstVersion {
+    pub request: u64,
+    pub modified: Option<i64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Delivery {
     pub id: DeliveryId,
@@ -46,9 +53,9 @@ pub(crate) struct Delivery {
     pub load: Option<String>,
     /// The request that has brought it. Reading it again does not change this.
     pub request: u64,
-    /// For the correction of a file, the request that has brought its first version.
+    /// For the correction of a file.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub corrects: Option<u64>,
+    pub corrects: Option<FirstVersion>,
     #[serde(flatten)]
     pub taken_with: TakenWith,
     pub content: Content,
@@ -343,9 +350,12 @@ impl Delivery {
         }
     }
 
-    /// The request that has given it its place.
-    pub fn first_request(&self) -> u64 {
-        self.corrects.unwrap_or(self.request)
+    /// Of itself, unless it is a correction.
+    pub fn first_version(&self) -> FirstVersion {
+        self.corrects.unwrap_or(FirstVersion {
+            request: self.request,
+            modified: self.file().and_then(|file| file.modified),
+        })
     }
 
     /// Notes that this field, in lower case, has lost a number.

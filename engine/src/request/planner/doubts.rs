@@ -47,11 +47,12 @@ impl Planner<'_> {
             return Ok(());
         }
         let key = self.key_of(files.load);
-        let is_staging = self.schema.kind == Kind::Staging;
-        let is_needed_later = is_staging && need_of_order(self.definition, files.load).is_some();
-        let is_incoming = |own: &Delivery| self.ledger.is_incoming(own.id);
+        let is_needed_later = self.is_order_needed_later(files.load);
         // A new layer may need the order of rows that are staged already.
-        if !is_needed_later && !self.ledger.of_load(&key).any(is_incoming) {
+        let state = self.state_of(files.load);
+        let is_needed_now = is_needed_later && state.is_some_and(|state| state.has_untold_order);
+        let is_incoming = |own: &Delivery| self.ledger.is_incoming(own.id);
+        if !is_needed_now && !self.ledger.of_load(&key).any(is_incoming) {
             return Ok(());
         }
         let chains = self.chains_of_names(files.load);
@@ -67,7 +68,7 @@ impl Planner<'_> {
             )));
         }
         let has_modes = self.load(files.load).record_mode.is_some();
-        if is_staging || !(self.schema.is_ordered() || has_modes) {
+        if self.schema.kind == Kind::Staging || !(self.schema.is_ordered() || has_modes) {
             return Ok(());
         }
         let alternative = Alternative::Reordered(chains.numbers);
@@ -77,6 +78,10 @@ impl Planner<'_> {
             names: chains.names,
         });
         Ok(())
+    }
+
+    pub(super) fn is_order_needed_later(&self, load: LoadId) -> bool {
+        self.schema.kind == Kind::Staging && need_of_order(self.definition, load).is_some()
     }
 
     /// Cuts the files, in the order of their names, wherever two neighbours do not tell their order.
@@ -113,6 +118,15 @@ impl Planner<'_> {
             }
             chains.numbers.insert(id, number);
             chains.names.insert(id, name.into());
+        }
+        // A repair stands behind the last of its files.
+        for repair in self.ledger.of_load(&key) {
+            let files = repair.repaired().into_iter().flatten();
+            let numbered = files.filter_map(|id| Some((*chains.numbers.get(id)?, id)));
+            if let Some((number, file)) = numbered.max() {
+                chains.numbers.insert(repair.id, number);
+                chains.names.insert(repair.id, chains.names[file].clone());
+            }
         }
         chains
     }

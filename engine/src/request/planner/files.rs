@@ -54,6 +54,7 @@ impl Planner<'_> {
         self.note_required_values(load)?;
         let missing = self.reread_for_state(load, first_changed)?;
         self.check_state_can_go_on(load, missing)?;
+        self.follow_chosen_order(files, &arrivals)?;
         self.doubt_order(files)?;
         self.add_source_parts(load)
     }

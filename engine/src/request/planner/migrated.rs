@@ -13,11 +13,10 @@ use rulefold_rules::value::Type;
 use super::Planner;
 use super::files::FileLoad;
 use super::jobs::{enrichments_of, loads_into};
-use super::names::name_key;
 use super::rereading::Locator;
 use crate::error::{Error, Result};
 use crate::request::plan::{Guard, GuardCondition, Reason, RecomputeCause};
-use crate::table::{Content, Delivery, DeliveryId, Position, Table, TakenFile};
+use crate::table::{Content, Delivery, DeliveryId, Position, Table};
 
 /// The new deliveries of the mixed fold's files in their order, each after the version that has taken it.
 pub(super) type OldFiles = Vec<(u64, DeliveryId)>;
@@ -77,11 +76,7 @@ impl Planner<'_> {
             // A load's own files stay in their order, in which it has read them again after a change.
             let mut version = 0;
             let own = members.iter().filter(|member| member.is_of(&key));
-            let mut files: Vec<(&Delivery, &TakenFile)> = own
-                .filter_map(|member| Some((member, member.file()?)))
-                .collect();
-            files.sort_by_cached_key(|(_, taken)| name_key(&taken.name));
-            for (member, taken) in files {
+            for (member, taken) in own.filter_map(|member| Some((member, member.file()?))) {
                 if taken.fingerprint.is_empty() || taken_again.contains(&taken.name) {
                     continue;
                 }

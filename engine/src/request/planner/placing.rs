@@ -29,7 +29,6 @@ impl Planner<'_> {
         files: FileLoad,
         arrivals: &mut Arrivals,
     ) -> Result<usize> {
-        self.follow_chosen_order(files);
         let mut folds = BTreeMap::new();
         let first_gone = self.drop_overwritten(files, arrivals, &mut folds)?;
         let last_name = self.named_files(files.load).pop().map(|(key, _)| key);
@@ -239,7 +238,7 @@ impl Planner<'_> {
         );
         let correction = self.ledger.get_mut(id)?;
         correction.is_out_of_place = earlier.is_out_of_place;
-        correction.corrects = Some(earlier.first_request());
+        correction.corrects = Some(earlier.first_version());
         let gone: BTreeSet<DeliveryId> = repairs
             .iter()
             .map(|repair| repair.id)

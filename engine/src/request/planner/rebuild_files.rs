@@ -108,6 +108,7 @@ impl Planner<'_> {
             self.keep_state_of_missing(load, missing)?;
         }
         self.note_required_values(load)?;
+        self.follow_chosen_order(files, &arrivals)?;
         self.doubt_order(files)?;
         self.add_source_parts(load)
     }

@@ -7,9 +7,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
-use rulefold_rules::model::{LoadId, Mode};
+use rulefold_rules::model::{Dataset, LoadId, Mode};
 
 use super::Planner;
+use super::files::FileLoad;
 use super::ledger::Input;
 use crate::error::{Error, Result};
 use crate::report::Message;
@@ -66,6 +67,14 @@ impl Planner<'_> {
                 condition: GuardCondition::StateIsStale(load),
                 refusal: self.state_refusal(load, missing),
             });
+        }
+        if let Dataset::Source(source) = definition.source {
+            let is_rebuild = false;
+            self.doubt_order(FileLoad {
+                load,
+                source,
+                is_rebuild,
+            })?;
         }
         self.add_source_parts(load)
     }

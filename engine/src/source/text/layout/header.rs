@@ -91,7 +91,7 @@ impl HeaderSearch<'_> {
             // A header is known by its names, but without one the first record must be found.
             let is_dropped = !self.has_header
                 && is_skipped(head.between(start, next), Format::Csv, self.settings);
-            let tried = if is_dropped { &[][..] } else { &delimiters[..] };
+            let tried = if is_dropped { &[] } else { delimiters };
             for &delimiter in tried {
                 let row = match delimiter {
                     Some(delimiter) => {
