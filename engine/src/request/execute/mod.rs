@@ -3,6 +3,7 @@
 //! The steps are the same for every plan: find the rows that changes have `affected`, run each `part`
 //! through its rules, read the sources for `enriching`, post all results into new files, try the
 //! controls on those, and describe the `commit` that names them and remembers the `last_read`.
+//! On the way, `copies` and `file_order` refuse files that would count twice or in a guessed order.
 //! Until that commit is made, nothing that a reader can see has changed.
 
 mod affected;
