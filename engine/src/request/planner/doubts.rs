@@ -40,10 +40,8 @@ impl Planner<'_> {
     /// If the names of the load's files do not tell their order, the request goes on only where the
     /// order changes no row.
     pub(super) fn doubt_order(&mut self, files: FileLoad) -> Result<()> {
-        if self.definition.model.sources[files.source]
-            .file_order
-            .is_some()
-        {
+        let source = &self.definition.model.sources[files.source];
+        if source.file_order.is_some() {
             return Ok(());
         }
         let key = self.key_of(files.load);
@@ -61,9 +59,8 @@ impl Planner<'_> {
         };
         self.state_mut(files.load).has_untold_order = true;
         if is_needed_later || self.keeps_state(files.load) {
-            let source = &self.definition.model.sources[files.source].name;
             return Err(Error::failed(order_refusal(
-                &source.text,
+                &source.name.text,
                 &format!("{first} and {second}"),
             )));
         }
