@@ -170,3 +170,15 @@ fn a_correction_keeps_the_place_of_its_arrival() {
     sandbox.ok("run");
     assert_eq!(sandbox.ok("show latest"), "k,a\nx,4\ny,2\n");
 }
+
+#[test]
+fn too_many_files_to_try_are_refused_only_where_their_order_may_count() {
+    let names: Vec<String> = (0..101)
+        .map(|number| format!("{number}_{number}"))
+        .collect();
+    let records: Vec<String> = (0..101).map(|number| format!("k{number},1")).collect();
+    let files = names.iter().zip(&records);
+    let files: Vec<(&str, &str)> = files.map(|(name, it)| (&name[..], &it[..])).collect();
+    with_files(&load("all", "latest", ""), &files).ok("run");
+    with_files(&load("last", "sums", ""), &files).fails("run", 1, &["too many", "`file_order"]);
+}

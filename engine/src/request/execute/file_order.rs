@@ -20,15 +20,20 @@ use crate::rows::Digest;
 use crate::source::SourceFile;
 use crate::view::Reader;
 
-/// To put each stretch of files last takes a run for each. That is done within these limits.
-const MOST_ROTATIONS: usize = 24;
-const MOST_BYTES_OF_ROTATIONS: u64 = 64 << 20;
+/// To put each stretch of files last takes a run for each. So many are tried whatever their size.
+const FEW_STRETCHES: usize = 4;
+
+/// More than those are tried only within these limits.
+const MOST_STRETCHES: usize = 100;
+const MOST_BYTES_OF_ROTATIONS: u64 = 256 << 20;
 
 /// Another order of one source's files, which their names allow as well.
 struct OtherOrder {
     source: SourceId,
     files: Vec<SourceFile>,
     refusal: String,
+    /// Whether it stands for more orders than can be tried, and so counts as giving other rows.
+    is_beyond_trial: bool,
 }
 
 impl<'a> Running<'a> {
@@ -151,7 +156,7 @@ fn check_same(
     digest_of: impl Fn(&OtherOrder) -> Result<Digest>,
 ) -> Result<()> {
     for other in others {
-        if digest_of(other)? != expected {
+        if other.is_beyond_trial || digest_of(other)? != expected {
             return Err(Error::failed(&other.refusal));
         }
     }
@@ -175,15 +180,33 @@ fn other_orders(catalog: &Catalog, source: SourceId, files: &[SourceFile]) -> Ve
         return Vec::new();
     };
     let stretches = ordered_stretches(files);
+    if !can_be_tried(stretches.len(), files) {
+        return vec![OtherOrder {
+            source,
+            files: Vec::new(),
+            refusal: format!(
+                "`{}` has too many or too large files to try each order, so it is assumed that {refusal}",
+                settings.name
+            ),
+            is_beyond_trial: true,
+        }];
+    }
     let other_order = |places: Vec<usize>| OtherOrder {
         source,
         files: Vec::from_iter(places.iter().flat_map(|&place| stretches[place]).cloned()),
         refusal: refusal.clone(),
+        is_beyond_trial: false,
     };
     rearrangements(&stretches)
         .into_iter()
         .map(other_order)
         .collect()
+}
+
+fn can_be_tried(stretches: usize, files: &[SourceFile]) -> bool {
+    let bytes: u64 = files.iter().map(|file| file.stamp.size).sum();
+    let is_small = bytes <= MOST_BYTES_OF_ROTATIONS / stretches as u64;
+    stretches <= FEW_STRETCHES || (stretches <= MOST_STRETCHES && is_small)
 }
 
 /// Each is a list of the stretches' places. By their times they stand as `file_order = "arrival"` would
@@ -195,13 +218,8 @@ fn rearrangements(stretches: &[&[SourceFile]]) -> BTreeSet<Vec<usize>> {
     let mut by_time = by_name.clone();
     by_time.sort_by_key(|&place| stretches[place].iter().map(|it| it.stamp.modified).max());
     let mut orders = BTreeSet::from([backwards, by_time]);
-
-    let files = stretches.iter().copied().flatten();
-    let bytes: u64 = files.map(|file| file.stamp.size).sum();
-    let count = stretches.len();
-    if count <= MOST_ROTATIONS && bytes <= MOST_BYTES_OF_ROTATIONS / count as u64 {
-        orders.extend((1..count).map(|first| [&by_name[first..], &by_name[..first]].concat()));
-    }
+    let rotation = |first: usize| [&by_name[first..], &by_name[..first]].concat();
+    orders.extend((1..stretches.len()).map(rotation));
     orders.remove(&by_name);
     orders
 }
